@@ -1,0 +1,61 @@
+"""Value functions for many related tasks, from little data each.
+
+The calls here take and return NumPy arrays. Under them, `td`, `ella`, `features` and `envs` are
+pure JAX functions that work inside your own `jit`, `vmap` and `scan`.
+"""
+
+from gtdella_jax import ella, envs, features, td
+from gtdella_jax._version import __version__
+from gtdella_jax.errors import (
+    InputError,
+    LogsError,
+    ModelFileError,
+    SettingError,
+    TaskError,
+    TaskWarning,
+)
+from gtdella_jax.io import load_model, read_logs, save_model
+from gtdella_jax.lifelong import (
+    GTD0,
+    Descent,
+    Model,
+    adapt,
+    fit,
+    parameters,
+    predict,
+    quadratic,
+    summary,
+    update,
+)
+from gtdella_jax.logs import Logs, from_arrays
+from gtdella_jax.status import Status
+
+__all__ = [
+    "GTD0",
+    "Descent",
+    "InputError",
+    "Logs",
+    "LogsError",
+    "Model",
+    "ModelFileError",
+    "SettingError",
+    "Status",
+    "TaskError",
+    "TaskWarning",
+    "__version__",
+    "adapt",
+    "ella",
+    "envs",
+    "features",
+    "fit",
+    "from_arrays",
+    "load_model",
+    "parameters",
+    "predict",
+    "quadratic",
+    "read_logs",
+    "save_model",
+    "summary",
+    "td",
+    "update",
+]

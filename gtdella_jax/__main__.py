@@ -1,0 +1,4 @@
+from gtdella_jax.cli import main
+
+if __name__ == "__main__":
+    main()

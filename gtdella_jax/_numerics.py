@@ -1,0 +1,70 @@
+"""Small helpers that every layer of the core shares."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """Run the function's matrix products at full precision; GPUs default to TF32."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def in_float64(function: Callable[P, T]) -> Callable[P, T]:
+    """Allow float64 during the call, and leave the caller's setting as it was."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def epsilon(like: Array) -> float:
+    """The rounding unit of an array's dtype."""
+    return float(jnp.finfo(like.dtype).eps)
+
+
+def nonzero(x: Array) -> Array:
+    """`x` with its zeros replaced by ones, to divide by."""
+    return jnp.where(x == 0, 1, x)
+
+
+def all_finite(tree: Any) -> Array:
+    """Whether a pytree is free of NaN and infinity."""
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def select(condition: ArrayLike, if_true: T, if_false: T) -> T:
+    """`jnp.where` over two pytrees. Unlike a product with a mask, it stops NaN."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def add(first: T, second: T) -> T:
+    """The sum of two pytrees."""
+    return jax.tree.map(lambda a, b: a + b, first, second)
+
+
+def subtract(first: T, second: T) -> T:
+    """The difference of two pytrees."""
+    return jax.tree.map(lambda a, b: a - b, first, second)
+
+
+def take(tree: T, index: Any) -> T:
+    """Index the leading axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)

@@ -1,0 +1,113 @@
+"""`gtdella fit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from rich.console import Console
+from typer import Argument, Option
+
+from gtdella_jax import io, lifelong
+from gtdella_jax.cli import options
+from gtdella_jax.cli.terminal import say, show_table
+from gtdella_jax.errors import ModelFileError
+
+_COLUMNS = "Columns"
+
+
+def fit(
+    logs: Annotated[Path, Argument(help="A CSV or TSV file, which may be compressed.")],
+    gamma: Annotated[str, Option(help="The discount: a number, or the name of a column.")],
+    out: Annotated[Path, Option("--out", "-o", help="Where to save the model.")],
+    task: Annotated[str, Option(help="Each row's task.", rich_help_panel=_COLUMNS)] = "task",
+    obs: Annotated[
+        str | None,
+        Option(help="Names with commas.", show_default="obs_0,obs_1,…", rich_help_panel=_COLUMNS),
+    ] = None,
+    reward: Annotated[str, Option(help="Reward or cost.", rich_help_panel=_COLUMNS)] = "reward",
+    next_obs: Annotated[
+        str | None,
+        Option(
+            help="The next observation.",
+            show_default="next_ columns, or else the task's next row",
+            rich_help_panel=_COLUMNS,
+        ),
+    ] = None,
+    terminated: Annotated[
+        str | None, Option(help="True where an episode ended for good.", rich_help_panel=_COLUMNS)
+    ] = None,
+    truncated: Annotated[
+        str | None, Option(help="True where recording stopped.", rich_help_panel=_COLUMNS)
+    ] = None,
+    episode: Annotated[str | None, Option(help="Episode ids.", rich_help_panel=_COLUMNS)] = None,
+    ratio: Annotated[
+        str | None, Option(help="Importance ratios.", rich_help_panel=_COLUMNS)
+    ] = None,
+    features: Annotated[
+        str | None,
+        Option(help="identity, linear, rbf, rbf:6 or rbf:3x2.", show_default="from the columns"),
+    ] = None,
+    method: Annotated[str, Option(help="paper or batch.")] = "paper",
+    k: options.K = None,
+    mu: options.Mu = None,
+    lam: options.Lam = None,
+    solver: options.Solver = None,
+    gradient_term: options.GradientTerm = None,
+) -> None:
+    """Learn a value function for each task in a log file, and save the model.
+
+    Example: gtdella fit homes.csv --task home --obs hour,load --reward cost --gamma 0.9 -o m.npz
+    """
+    _check_destination(out)
+    settings = options.given(k=k, mu=mu, lam=lam, solver=solver, gradient_term=gradient_term)
+    with Console(stderr=True).status("Reading") as status:
+        data = io.read_logs(
+            logs,
+            gamma=_number_or_name(gamma),
+            task=task,
+            obs=obs,
+            reward=reward,
+            next_obs=next_obs,
+            terminated=terminated,
+            truncated=truncated,
+            episode=episode,
+            ratio=ratio,
+        )
+        status.update("Fitting")
+        model = lifelong.fit(data, features, method=method, **settings)
+        io.save_model(model, out)
+        lines = lifelong.summary(model)
+
+    show_table(
+        [task, "rows", "gamma", "mean value", "J / J(0)", "status"],
+        (
+            (
+                t.task,
+                t.rows,
+                f"{t.gamma:g}",
+                f"{t.mean_value:#.4g}",
+                f"{t.loss:.1e}",
+                t.status.label,
+            )
+            for t in lines
+        ),
+    )
+    for outcome in sorted({line.status for line in lines if line.status}):
+        say(f"{outcome.label}: {outcome.message}")
+    for reason, count in data.dropped.items():
+        say(f"Rows dropped ({reason}): {count:,}")
+    say(f"Features: {model.features} (d = {model.d}). Method: {method}. Saved {out}")
+
+
+def _number_or_name(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _check_destination(out: Path) -> None:
+    """Refuse, before any work, a place that cannot take a model or that holds something else."""
+    if not out.parent.is_dir():
+        raise ModelFileError(f"cannot write {out}: there is no folder {out.parent}")
+    if out.exists() and not io.is_model_file(out) and (out.is_dir() or out.stat().st_size):
+        raise ModelFileError(f"{out} exists and is not a model, so it will not be replaced")

@@ -1,0 +1,24 @@
+"""Many quadratic losses with a shared sparse basis, θ = Ls. Nothing here knows of RL."""
+
+from gtdella_jax.ella import batch, online
+from gtdella_jax.ella.basis import Sums, Term, empty_term, penalties, solve_basis, sum_terms
+from gtdella_jax.ella.codes import Code, lasso, solve_code
+from gtdella_jax.ella.quadratic import Quadratic, around, objective, task_loss
+
+__all__ = [
+    "Code",
+    "Quadratic",
+    "Sums",
+    "Term",
+    "around",
+    "batch",
+    "empty_term",
+    "lasso",
+    "objective",
+    "online",
+    "penalties",
+    "solve_basis",
+    "solve_code",
+    "sum_terms",
+    "task_loss",
+]

@@ -1,0 +1,128 @@
+"""A task's sparse code: a lasso in the metric Γ."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Array, Float, Int, ScalarLike
+
+from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise
+from gtdella_jax.ella.quadratic import Quadratic
+from gtdella_jax.status import Status, flag
+
+
+class Code(NamedTuple):
+    """A code s, its relative KKT violation, the steps it took, and a `Status`."""
+
+    code: Float[Array, "*tasks k"]
+    violation: Float[Array, "*tasks"]
+    steps: Int[Array, "*tasks"]
+    status: Int[Array, "*tasks"]
+
+
+@precise
+def solve_code(basis: Float[Array, "d k"], task: Quadratic, mu: ScalarLike) -> Code:
+    """Equation 4: s = argmin ‖α − Ls‖²_Γ + μ‖s‖₁.
+
+    >>> from gtdella_jax import ella
+    >>> task = ella.around(jnp.array([3.0, 0.25]), jnp.eye(2))
+    >>> ella.solve_code(jnp.eye(2), task, mu=1.0).code.tolist()
+    [2.5, 0.0]
+    """
+    return lasso(basis.T @ task.metric @ basis, task.target @ basis, mu)
+
+
+@precise
+def lasso(
+    gram: Float[Array, "k k"],
+    target: Float[Array, " k"],
+    mu: ScalarLike,
+    tolerance: float | None = None,
+    max_steps: int = 500,
+) -> Code:
+    """Minimise sᵀQs − 2qᵀs + μ‖s‖₁ for Q = `gram` and q = `target`.
+
+    A step is a sweep of coordinate descent, which finds the support, then a Newton step on that
+    support, without which the nearly parallel columns of related tasks take thousands of sweeps.
+    It stops when the KKT violation is within `tolerance` of the gradient at zero; the default
+    is ε^(2/3) for the dtype. A code that is not finite comes back as zeros, with its status.
+    """
+    tolerance = epsilon(gram) ** (2 / 3) if tolerance is None else tolerance
+    # A unit diagonal makes the tolerance and the damping independent of the columns' sizes.
+    size = jnp.sqrt(jnp.maximum(jnp.diagonal(gram), 0))
+    shrink = jnp.where(size > 0, 1 / nonzero(size), 0)
+    problem = _Problem(shrink[:, None] * gram * shrink[None, :], target * shrink, mu / 2 * shrink)
+
+    def unfinished(carry: tuple[Array, Array]) -> Array:
+        code, steps = carry
+        return (_violation(problem, code) > tolerance) & (steps < max_steps)
+
+    def advance(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        code, steps = carry
+        return _newton(problem, _sweep(problem, code)), steps + 1
+
+    scaled, steps = jax.lax.while_loop(unfinished, advance, (jnp.zeros_like(target), jnp.int32(0)))
+    code, violation = scaled * shrink, _violation(problem, scaled)
+    finite = all_finite((gram, target, code, violation))
+    status = jnp.maximum(
+        flag(violation > tolerance, Status.NOT_CONVERGED), flag(~finite, Status.NOT_FINITE)
+    )
+    return Code(jnp.where(finite, code, 0), violation, steps, status)
+
+
+class _Problem(NamedTuple):
+    """½sᵀQs − qᵀs + Σ wⱼ|sⱼ|, where Q's diagonal is 1, or 0 for an empty column."""
+
+    gram: Array
+    target: Array
+    weights: Array
+
+
+def _soft_threshold(x: Array, by: Array) -> Array:
+    return x - jnp.clip(x, -by, by)
+
+
+def _violation(problem: _Problem, code: Array) -> Array:
+    """The distance from zero to the subdifferential, relative to the gradient at s = 0."""
+    gram, target, weights = problem
+    pull = target - gram @ code
+    gap = jnp.where(code == 0, _soft_threshold(pull, weights), pull - weights * jnp.sign(code))
+    # A large code's gradient cannot be computed more exactly than this.
+    rounding = epsilon(code) * (jnp.abs(gram) @ jnp.abs(code))
+    return jnp.maximum(jnp.abs(gap) - rounding, 0).max() / nonzero(jnp.abs(target).max())
+
+
+def _sweep(problem: _Problem, code: Array) -> Array:
+    """Minimise over each coordinate in turn."""
+    gram, target, weights = problem
+
+    def update(j: Array, code: Array) -> Array:
+        best = _soft_threshold(code[j] + target[j] - (gram[j] * code).sum(), weights[j])
+        return code.at[j].set(best)
+
+    return jax.lax.fori_loop(0, len(code), update, code)
+
+
+def _newton(problem: _Problem, code: Array) -> Array:
+    """Minimise over the support, dropping each coordinate that would change sign on the way."""
+    gram, target, weights = problem
+    eye = jnp.eye(len(code), dtype=code.dtype)
+    # Damping keeps a singular support solvable. The step then runs along the flat direction
+    # until a coordinate reaches zero.
+    damped = gram + 4 * len(code) * epsilon(code) * eye
+
+    def advance(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        code, _ = carry
+        active = code != 0
+        pull = jnp.where(active, target - gram @ code - weights * jnp.sign(code), 0)
+        factor = jnp.linalg.cholesky(jnp.where(active[:, None] & active[None, :], damped, eye))
+        direction = cho_solve((factor, True), pull)
+        direction = jnp.where(all_finite(direction), direction, 0)
+        crosses = (weights > 0) & (code * direction < 0)
+        reach = jnp.where(crosses, -code / nonzero(direction), jnp.inf)
+        length = jnp.minimum(reach.min(), 1)
+        return jnp.where(reach <= length, 0, code + length * direction), length < 1
+
+    # Each blocked step shrinks the support, so there are at most k.
+    return jax.lax.while_loop(lambda carry: carry[1], advance, (code, jnp.bool_(True)))[0]

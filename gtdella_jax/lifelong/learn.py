@@ -1,0 +1,152 @@
+"""`fit`, `update` and `adapt`."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import jax
+
+from gtdella_jax import td
+from gtdella_jax._numerics import in_float64
+from gtdella_jax.errors import LogsError, SettingError, TaskWarning
+from gtdella_jax.features import FeatureMap, choose
+from gtdella_jax.lifelong.batching import frozen
+from gtdella_jax.lifelong.model import Method, Model, Task, require_model
+from gtdella_jax.lifelong.paper import Batch, Paper
+from gtdella_jax.lifelong.passes import fold
+from gtdella_jax.logs import Logs
+from gtdella_jax.status import Status
+
+METHODS: dict[str, type[Method]] = {"paper": Paper, "batch": Batch}
+
+
+@in_float64
+def fit(
+    logs: Logs, features: FeatureMap | str | None = None, *, method: str = "paper", **settings: Any
+) -> Model:
+    """Learn a library, and a value function for each task in the logs.
+
+    Args:
+        logs: From `from_arrays` or `read_logs`.
+        features: "identity", "linear", "rbf", "rbf:6", "rbf:3x2" or a map from
+            `gtdella_jax.features`. By default an RBF grid for up to four columns, else linear.
+        method: "paper" for equations 4 and 5 in order of arrival, or "batch" for alternation
+            on equation 3.
+        **settings: The method's settings:
+            `k`, the number of basis columns (5);
+            `mu` and `lam`, the weights of ‖s‖₁ and ‖L‖²_F (in proportion to the data's scale);
+            `solver`, which finds each α: "exact", "gtd0", "descent", an Optax optimiser, or
+            `GTD0(...)` or `Descent(...)`;
+            `gradient_term`, False to expand J without its gradient, as the paper does.
+
+    >>> import gtdella_jax as gj
+    >>> logs = gj.from_arrays(task="a", obs=[1.0], reward=[1.0], next_obs=[1.0], gamma=0.9)
+    >>> gj.predict(gj.fit(logs, features="identity"), "a", [[1.0]]).round(2)
+    array([10.])
+    """
+    _require_logs(logs)
+    chosen = make_method(method, settings)
+    feature_map = choose(features, logs)
+    library, _ = chosen.empty(feature_map.size(logs.obs_dim))
+    empty = Model(feature_map, logs.obs_dim, logs.obs_names, chosen, library, {})
+    return _visit(empty, logs, learn=True)
+
+
+@in_float64
+def update(model: Model, logs: Logs) -> Model:
+    """Add rows of new or revisited tasks, and let the library learn from those tasks."""
+    return _visit(model, logs, learn=True)
+
+
+@in_float64
+def adapt(model: Model, logs: Logs) -> Model:
+    """Add rows of new or revisited tasks, and leave the library and other tasks as they are.
+
+    The rows join the library at their task's next `update`.
+    """
+    return _visit(model, logs, learn=False)
+
+
+def make_method(name: str, settings: dict[str, Any]) -> Method:
+    """The named method with these settings."""
+    if not isinstance(name, str) or name not in METHODS:
+        raise SettingError(f"unknown method {name!r}; use {', '.join(METHODS)}")
+    known = [field.name for field in dataclasses.fields(METHODS[name])]  # type: ignore[arg-type]
+    for setting in settings.keys() - known:
+        raise SettingError(f"method {name!r} has no setting {setting!r}; it has {', '.join(known)}")
+    return METHODS[name](**settings)
+
+
+def _visit(model: Model, logs: Logs, learn: bool) -> Model:
+    require_model(model)
+    _require_logs(logs)
+    _require_same_columns(model, logs)
+    before, endings = _census(model, logs)
+    moments = fold(logs, model.features, _add_rows, lambda name: before[name].moments)
+    visited = {
+        name: task._replace(endings=endings[name], status=Status.OK, moments=moments[name])
+        for name, task in before.items()
+    }
+    library, changed = model.method.absorb(model, logs, visited, learn)
+
+    failed = {name: changed[name].status for name in visited if changed[name].status.failed}
+    if failed:
+        name, status = next(iter(failed.items()))
+        others = f" and {len(failed) - 1} more" if len(failed) > 1 else ""
+        problem = f"the new rows of task {name!r}{others} were left out: {status.message}"
+        if len(failed) == len(visited) and not model.tasks:
+            raise LogsError(f"no task could be fitted; {problem}")
+        warnings.warn(problem, TaskWarning, stacklevel=4)
+        changed |= {name: before[name]._replace(status=status) for name, status in failed.items()}
+    return model.changed(library, changed)
+
+
+def _add_rows(moments: td.Moments, rows: td.Transitions) -> td.Moments:
+    return td.merge(moments, td.moments(rows))
+
+
+def _census(model: Model, logs: Logs) -> tuple[dict[str, Task], dict[str, int]]:
+    """The logs' tasks as the model has them or blank, and their endings with the logs counted."""
+    moments, state = jax.tree.map(
+        frozen, (td.empty_moments(model.d), model.method.empty(model.d)[1])
+    )
+    tasks: dict[str, Task] = {}
+    endings: dict[str, int] = {}
+    for chunk in logs:
+        for name, gamma, ended in zip(
+            chunk.tasks, chunk.gammas.tolist(), chunk.endings, strict=True
+        ):
+            blank = Task(gamma, 0, Status.OK, moments, state)
+            task = tasks.setdefault(name, model.tasks.get(name, blank))
+            # A γ that went through float32 is still the same γ.
+            if abs(task.gamma - gamma) > 1e-7:
+                raise LogsError(
+                    f"task {name!r} has gamma {task.gamma}, but these logs give {gamma}; "
+                    f"a task's discount cannot change, so use another id"
+                )
+            endings[name] = endings.get(name, task.endings) + ended
+    undiscounted = next((name for name, task in tasks.items() if task.gamma == 1), None)
+    if undiscounted and not (any(endings.values()) or any(t.endings for t in model.tasks.values())):
+        raise LogsError(
+            f"task {undiscounted!r} has gamma 1, but no episode ever terminates, so values are "
+            f"undefined; mark the terminal rows or lower gamma"
+        )
+    return tasks, endings
+
+
+def _require_logs(logs: Logs) -> None:
+    if not isinstance(logs, Logs):
+        raise LogsError(f"expected logs from from_arrays or read_logs, not {type(logs).__name__}")
+
+
+def _require_same_columns(model: Model, logs: Logs) -> None:
+    if logs.obs_dim != model.obs_dim:
+        raise LogsError(
+            f"the logs have {logs.obs_dim} observation columns, but the model has {model.obs_dim}"
+        )
+    if logs.obs_names and model.obs_names:
+        ours, theirs = ([name.casefold() for name in x.obs_names or ()] for x in (model, logs))
+        if ours != theirs:
+            raise LogsError(
+                f"the logs observe {list(logs.obs_names)}, but the model {list(model.obs_names)}"
+            )

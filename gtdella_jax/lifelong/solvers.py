@@ -1,0 +1,118 @@
+"""How the paper's method finds each task's own solution α."""
+
+import abc
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+
+from gtdella_jax import td
+from gtdella_jax.errors import SettingError
+from gtdella_jax.features import FeatureMap
+from gtdella_jax.lifelong.passes import fold
+from gtdella_jax.logs import Logs
+
+Iterates = dict[str, td.gtd0.State]
+
+
+class Solver(abc.ABC):
+    """A single-task solver, with its settings."""
+
+    name: ClassVar[str]
+
+    def read(
+        self, logs: Logs, features: FeatureMap, iterates: Iterates, moments: dict[str, td.Moments]
+    ) -> Iterates:
+        """Each task's iterate after these logs, for a solver that needs the rows themselves."""
+        return iterates
+
+    @abc.abstractmethod
+    def solve(self, moments: td.Moments, iterate: Array) -> td.Solution:
+        """One task's α, from its moments and its latest iterate."""
+
+
+@dataclass(frozen=True)
+class Exact(Solver):
+    """The exact minimiser of J."""
+
+    name = "exact"
+
+    def solve(self, moments: td.Moments, iterate: Array) -> td.Solution:
+        return td.solve_exact(moments)
+
+
+@dataclass(frozen=True)
+class Descent(Solver):
+    """Descent on J from the task's last α, with an Optax optimiser (L-BFGS by default)."""
+
+    name = "descent"
+    optimizer: optax.GradientTransformation | None = None
+    steps: int = 1000
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.steps, int) or self.steps < 1:
+            raise SettingError(f"steps must be a whole number of 1 or more, not {self.steps!r}")
+
+    def solve(self, moments: td.Moments, iterate: Array) -> td.Solution:
+        return td.solve_descent(moments, self.optimizer or optax.lbfgs(), self.steps, iterate)
+
+
+@dataclass(frozen=True)
+class GTD0(Solver):
+    """Incremental GTD(0): one pass over each task's rows, which a revisit continues.
+
+    By default `step_size` is 0.05 / (E‖φ‖²)², which suits features in any common unit.
+    """
+
+    name = "gtd0"
+    step_size: float | None = None
+    aux_step_size: float = 0.05
+
+    def __post_init__(self) -> None:
+        if not (self.step_size is None or 0 < self.step_size < math.inf):
+            raise SettingError(f"step_size must be positive, not {self.step_size}")
+        if not 0 < self.aux_step_size <= 1:
+            raise SettingError(f"aux_step_size must be in (0, 1], not {self.aux_step_size}")
+
+    def read(
+        self, logs: Logs, features: FeatureMap, iterates: Iterates, moments: dict[str, td.Moments]
+    ) -> Iterates:
+        def start(task: str) -> tuple[td.gtd0.State, np.ndarray]:
+            power = float(np.trace(moments[task].sum_c)) / float(moments[task].rows) or 1.0
+            step_size = self.step_size or 0.05 / power / power
+            return iterates[task], np.array([step_size, self.aux_step_size])
+
+        return {task: end[0] for task, end in fold(logs, features, _run_gtd0, start).items()}
+
+    def solve(self, moments: td.Moments, iterate: Array) -> td.Solution:
+        return td.assess(iterate, moments)
+
+
+def _run_gtd0(carry: Any, rows: td.Transitions) -> Any:
+    state, step_sizes = carry
+    return td.gtd0.run(state, rows, *step_sizes), step_sizes
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def solve_all(solver: Solver, tasks: tuple[td.Moments, Array]) -> td.Solution:
+    """`solver.solve`, vmapped over stacked moments and iterates."""
+    return jax.vmap(solver.solve)(*tasks)
+
+
+SOLVERS: dict[str, type[Solver]] = {"exact": Exact, "descent": Descent, "gtd0": GTD0}
+
+
+def choose(solver: Solver | optax.GradientTransformation | str) -> Solver:
+    """Resolve a solver, an Optax optimiser or a name."""
+    if isinstance(solver, Solver):
+        return solver
+    if isinstance(solver, optax.GradientTransformation):
+        return Descent(solver)
+    if isinstance(solver, str) and solver in SOLVERS:
+        return SOLVERS[solver]()
+    raise SettingError(f"unknown solver {solver!r}; use {', '.join(SOLVERS)} or an Optax optimiser")

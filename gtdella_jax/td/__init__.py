@@ -1,0 +1,28 @@
+"""One task: transitions, their moments, the objective J and its solvers.
+
+Every function is pure and written for a single task; `jax.vmap` batches it.
+"""
+
+from gtdella_jax.td import gtd0
+from gtdella_jax.td.data import Transitions, transitions
+from gtdella_jax.td.descent import solve_descent
+from gtdella_jax.td.exact import solve_exact
+from gtdella_jax.td.objective import Solution, assess, gradient, half_hessian, loss
+from gtdella_jax.td.sums import Moments, empty_moments, merge, moments
+
+__all__ = [
+    "Moments",
+    "Solution",
+    "Transitions",
+    "assess",
+    "empty_moments",
+    "gradient",
+    "gtd0",
+    "half_hessian",
+    "loss",
+    "merge",
+    "moments",
+    "solve_descent",
+    "solve_exact",
+    "transitions",
+]

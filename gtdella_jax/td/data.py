@@ -1,0 +1,75 @@
+"""Transitions in feature space."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+
+class Transitions(NamedTuple):
+    """Rows of one task, padded to a common length.
+
+    Attributes:
+        phi: Features of the state.
+        reward: The reward that followed.
+        next_phi: Features of the next state.
+        discount: γ, or 0 where the episode terminated. A time limit keeps γ.
+        ratio: Importance ratio, target over behaviour probability; 1 on-policy.
+        mask: False on padding, whose other fields may hold anything, NaN included.
+    """
+
+    phi: Float[Array, "*rows d"]
+    reward: Float[Array, "*rows"]
+    next_phi: Float[Array, "*rows d"]
+    discount: Float[Array, "*rows"]
+    ratio: Float[Array, "*rows"]
+    mask: Bool[Array, "*rows"]
+
+
+def transitions(
+    phi: ArrayLike,
+    reward: ArrayLike,
+    next_phi: ArrayLike,
+    discount: ArrayLike,
+    *,
+    ratio: ArrayLike = 1.0,
+    mask: ArrayLike = True,
+) -> Transitions:
+    """Build `Transitions` in the dtype of `phi`, broadcasting scalars over the rows.
+
+    >>> transitions(jnp.eye(2), -1.0, jnp.eye(2), 0.5).discount.tolist()
+    [0.5, 0.5]
+    """
+    features = jnp.asarray(phi)
+    features = features.astype(jnp.result_type(features, float))
+
+    def per_row(value: ArrayLike, dtype: jnp.dtype = features.dtype) -> Array:
+        return jnp.broadcast_to(jnp.asarray(value, dtype), features.shape[:-1])
+
+    return Transitions(
+        phi=features,
+        reward=per_row(reward),
+        next_phi=jnp.asarray(next_phi, features.dtype),
+        discount=per_row(discount),
+        ratio=per_row(ratio),
+        mask=per_row(mask, jnp.dtype(bool)),
+    )
+
+
+def without_padding(rows: Transitions) -> Transitions:
+    """Zero the padding and the successors of terminal rows, so that neither can leak."""
+    continues = rows.mask & (rows.discount != 0)
+    return Transitions(
+        phi=jnp.where(rows.mask[..., None], rows.phi, 0),
+        reward=jnp.where(rows.mask, rows.reward, 0),
+        next_phi=jnp.where(continues[..., None], rows.next_phi, 0),
+        discount=jnp.where(rows.mask, rows.discount, 0),
+        ratio=jnp.where(rows.mask, rows.ratio, 0),
+        mask=rows.mask,
+    )
+
+
+def feature_difference(rows: Transitions) -> Float[Array, "*rows d"]:
+    """φ − γφ′, so that the TD error is δ = r − (φ − γφ′)ᵀθ."""
+    return rows.phi - rows.discount[..., None] * rows.next_phi

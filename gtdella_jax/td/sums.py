@@ -1,0 +1,70 @@
+"""The additive moments of transitions: all that J needs, in a size that never grows."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from gtdella_jax._numerics import add, nonzero, precise
+from gtdella_jax.td.data import Transitions, feature_difference, without_padding
+
+
+class Moments(NamedTuple):
+    """Sums over rows, so chunks, revisits and devices all merge by addition.
+
+    The properties `a`, `b` and `c` are the means A = E[φ(φ − γφ′)ᵀ], b = E[rφ] and C = E[φφᵀ].
+    A and b are weighted by the importance ratio.
+    """
+
+    sum_a: Float[Array, "*tasks d d"]
+    sum_b: Float[Array, "*tasks d"]
+    sum_c: Float[Array, "*tasks d d"]
+    sum_phi: Float[Array, "*tasks d"]
+    rows: Float[Array, "*tasks"]
+
+    @property
+    def a(self) -> Float[Array, "*tasks d d"]:
+        return self.sum_a / nonzero(self.rows)[..., None, None]
+
+    @property
+    def b(self) -> Float[Array, "*tasks d"]:
+        return self.sum_b / nonzero(self.rows)[..., None]
+
+    @property
+    def c(self) -> Float[Array, "*tasks d d"]:
+        return self.sum_c / nonzero(self.rows)[..., None, None]
+
+    @property
+    def mean_phi(self) -> Float[Array, "*tasks d"]:
+        return self.sum_phi / nonzero(self.rows)[..., None]
+
+
+@precise
+def moments(rows: Transitions) -> Moments:
+    """Sum one task's transitions.
+
+    >>> from gtdella_jax import td
+    >>> one = jnp.ones((4, 1))
+    >>> td.moments(td.transitions(one, 1.0, one, 0.75)).a.tolist()
+    [[0.25]]
+    """
+    rows = without_padding(rows)
+    return Moments(
+        sum_a=rows.phi.T @ (rows.ratio[:, None] * feature_difference(rows)),
+        sum_b=(rows.ratio * rows.reward) @ rows.phi,
+        sum_c=rows.phi.T @ rows.phi,
+        sum_phi=rows.phi.sum(0),
+        rows=rows.mask.sum(dtype=rows.phi.dtype),
+    )
+
+
+def empty_moments(d: int, dtype: DTypeLike = float) -> Moments:
+    """The moments of no rows."""
+    square, vector = jnp.zeros((d, d), dtype), jnp.zeros(d, dtype)
+    return Moments(square, vector, square, vector, jnp.zeros((), dtype))
+
+
+def merge(first: Moments, second: Moments) -> Moments:
+    """The moments of both sets of rows together."""
+    return add(first, second)
