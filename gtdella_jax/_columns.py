@@ -64,7 +64,7 @@ def floats(name: str, values: Any) -> np.ndarray:
         if np.iscomplexobj(values):
             raise TypeError("some are complex")
         if np.ma.isMaskedArray(values):
-            return values.astype(np.float64).filled(np.nan)
+            return np.ma.filled(values.astype(np.float64), np.nan)
         return np.asarray(values, np.float64)
     except (TypeError, ValueError) as error:
         raise LogsError(f"{name} must be an array of real numbers: {error}") from None
@@ -106,7 +106,7 @@ class Table:
     ) -> None:
         """Raise at a NaN or infinity in a matrix, outside the rows to ignore."""
         finite = np.isfinite(values)
-        for j in np.flatnonzero(~finite.all(0)):
+        for j in np.flatnonzero(~finite.all(0)).tolist():
             label = f"{name} column {j if names is None else repr(names[j])}"
             self.require(label, values[:, j], finite[:, j] | ignore, "it must be finite")
 

@@ -41,8 +41,8 @@ def epsilon(like: Array) -> float:
 
 
 def nonzero(x: Array) -> Array:
-    """`x` with its zeros replaced by ones, to divide by."""
-    return jnp.where(x == 0, 1, x)
+    """`x` with its zeros replaced by ones, to divide by. A NumPy array stays one."""
+    return x + (x == 0)
 
 
 def all_finite(tree: Any) -> Array:

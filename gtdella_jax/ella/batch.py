@@ -31,8 +31,8 @@ def alternate(
     mask: Bool[Array, " tasks"] | None = None,
     mu: ScalarLike | None = None,
     lam: ScalarLike | None = None,
-    tolerance: float = 1e-3,
-    max_rounds: int = 200,
+    tolerance: ScalarLike = 1e-3,
+    max_rounds: ScalarLike = 200,
 ) -> Result:
     """Alternate all the codes and the basis, until a round gains less than `tolerance`, relatively.
 

@@ -52,7 +52,7 @@ def lasso(
     # A unit diagonal makes the tolerance and the damping independent of the columns' sizes.
     size = jnp.sqrt(jnp.maximum(jnp.diagonal(gram), 0))
     shrink = jnp.where(size > 0, 1 / nonzero(size), 0)
-    problem = _Problem(shrink[:, None] * gram * shrink[None, :], target * shrink, mu / 2 * shrink)
+    problem = _Problem(shrink[:, None] * gram * shrink[None, :], target * shrink, shrink * mu / 2)
 
     def unfinished(carry: tuple[Array, Array]) -> Array:
         code, steps = carry

@@ -22,7 +22,7 @@ from gtdella_jax.status import usable
 _BUDGETS = (20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 20_000)
 _MAX_NUMBERS = 2 * 10**8
 # GTD(0) gets the best of these (α, β) for each seed and budget, judged on the test tasks.
-STEP_SIZES = tuple(itertools.product(2.0 ** np.arange(-3, 7), (0.001, 0.004, 0.016, 0.06, 0.25)))
+STEP_SIZES = tuple(itertools.product(2.0 ** np.arange(-1, 12), 4.0 ** -np.arange(1, 7)))
 
 
 @dataclass(frozen=True)
@@ -90,13 +90,13 @@ def run_seed(settings: Settings, seed: int) -> list[Result]:
         yield "gtd0", 0, gtd0_thetas
         yield "lstd", 0, _lstd(seen)
         for count in settings.train_tasks:
-            yield "pooled", count, _pooled(trained, count)
+            yield "pooled", count, jnp.broadcast_to(_pooled(trained, count), gtd0_thetas.shape)
             yield "gtd-ella", count, _transfer(settings.method, arrivals, new, count)
 
     return [
         Result(method, count, budget, seed, float(loss))
         for method, count, thetas in estimates()
-        for budget, loss in zip(settings.budgets, _scores(thetas, fresh, seen), strict=True)
+        for budget, loss in zip(settings.budgets, _scores(thetas, fresh), strict=True)
     ]
 
 
@@ -135,9 +135,7 @@ def _mean_loss(thetas: Array, fresh: td.Moments) -> Array:
     return jax.vmap(td.loss)(thetas, fresh).mean()
 
 
-@jax.jit
-def _scores(thetas: Array, fresh: td.Moments, seen: td.Moments) -> Array:
-    return jax.vmap(_mean_loss, (0, None))(jnp.broadcast_to(thetas, seen.sum_b.shape), fresh)
+_scores = jax.jit(jax.vmap(_mean_loss, (0, None)))
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -159,7 +157,8 @@ def _tuned_gtd0(
         start = jax.vmap(td.gtd0.init)(jnp.zeros((len(grid), rows.phi.shape[-1])))
         return jax.lax.scan(until, start, jnp.array(list(itertools.pairwise((0, *budgets)))))[1]
 
-    thetas = jax.vmap(one_task, out_axes=2)(test)
+    # A few tasks at a time keep their states in the cache.
+    thetas = jnp.moveaxis(jax.lax.map(one_task, test, batch_size=5), 0, 2)
     losses = jax.vmap(jax.vmap(_mean_loss, (0, None)), (0, None))(thetas, fresh)
     best = jnp.nanargmin(losses, 1)
     return thetas[jnp.arange(len(budgets)), best], grid[best]

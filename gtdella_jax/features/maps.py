@@ -119,8 +119,8 @@ class RBF(_Boxed):
         per_axis: Bumps along every column, or a count for each column.
         width: A bump's standard deviation, in grid spacings.
 
-    >>> RBF(3, low=[0], high=[1])(jnp.array([0.5])).round(2).tolist()
-    [0.1..., 0.79..., 0.1...]
+    >>> RBF(3, low=[0], high=[1])(jnp.array([0.5]))
+    Array([0.106..., 0.786..., 0.106...], dtype=float32)
     """
 
     per_axis: int | Sequence[int] = 6

@@ -91,9 +91,12 @@ class Sheet:
                     "save it with one decimal mark and no thousands separator",
                 )
             plain = plain.str.replace(",", ".")
-        elif self.delimiter == ";" and points.any() and plain[points].str.fullmatch(_GROUPED).all():
-            if any(self.cells[i].str.fullmatch(r"[+-]?\d+,\d+").any() for i in self.cells):
-                raise refuse(int(points.argmax()), "whose point could mark decimals or thousands")
+        elif (
+            points.any()
+            and plain[points].str.fullmatch(_GROUPED).all()
+            and self._has_decimal_commas()
+        ):
+            raise refuse(int(points.argmax()), "whose point could mark decimals or thousands")
 
         values = np.empty(len(plain))
         for cell, number in enumerate(plain.tolist()):
@@ -102,6 +105,12 @@ class Sheet:
             except ValueError:
                 raise refuse(cell, "which is not a number") from None
         return values[rows]
+
+    def _has_decimal_commas(self) -> bool:
+        columns = (self.cells[i] for i in self.cells)
+        return self.delimiter != "," and any(
+            c.str.fullmatch(r"[+-]?\d+,\d+").any() for c in columns
+        )
 
 
 def _header(file: IO[str], wanted: Sequence[str]) -> tuple[int, str, list[str]]:

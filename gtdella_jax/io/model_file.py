@@ -121,9 +121,7 @@ def _assemble(header: Any, archive: Mapping[str, np.ndarray], optimizer: Any) ->
         for (name, gamma, endings, status), record in zip(header["tasks"], records, strict=True)
     }
     names = header["obs_names"] and tuple(header["obs_names"])
-    return Model(
-        features, header["obs_dim"], names, method, jax.device_put(arrays["library"]), tasks
-    )
+    return Model(features, header["obs_dim"], names, method, arrays["library"], tasks)
 
 
 def _name(keys: tuple) -> str:

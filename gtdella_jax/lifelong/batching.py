@@ -45,10 +45,12 @@ def unstack(block: T, count: int) -> list[T]:
     """The first `count` rows as read-only pytrees. Each owns its memory, so none pins the rest."""
     leaves, structure = jax.tree.flatten(block)
     leaves = [np.asarray(leaf) for leaf in leaves]
-    return [structure.unflatten([frozen(leaf[i]) for leaf in leaves]) for i in range(count)]
+    return [
+        jax.tree.unflatten(structure, [frozen(leaf[i]) for leaf in leaves]) for i in range(count)
+    ]
 
 
-def frozen(array: Any) -> np.ndarray:
+def frozen(array: Any) -> Any:
     """A read-only copy on the host."""
     copy = np.array(array)
     copy.flags.writeable = False
@@ -57,8 +59,5 @@ def frozen(array: Any) -> np.ndarray:
 
 def map_tasks(function: Callable[[Any], T], records: Sequence[Any], d: int) -> T:
     """Apply a function of stacked records to all of them, and stack the results on the host."""
-    parts = [
-        jax.tree.map(lambda leaf, n=len(run): np.asarray(leaf)[:n], function(stack(run, size)))
-        for run, size in batches(records, d)
-    ]
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+    parts = [jax.device_get(function(stack(run, size))) for run, size in batches(records, d)]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(records)], *parts)

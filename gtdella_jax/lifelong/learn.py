@@ -98,7 +98,7 @@ def _visit(model: Model, logs: Logs, learn: bool) -> Model:
             raise LogsError(f"no task could be fitted; {problem}")
         warnings.warn(problem, TaskWarning, stacklevel=4)
         changed |= {name: before[name]._replace(status=status) for name, status in failed.items()}
-    return model.changed(library, changed)
+    return model.changed(jax.device_get(library), changed)
 
 
 def _add_rows(moments: td.Moments, rows: td.Transitions) -> td.Moments:

@@ -1,9 +1,8 @@
-"""A model: a library of fixed size on the device, and a record for each task on the host."""
+"""A model: a library of fixed size, and a record for each task."""
 
 import abc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -86,9 +85,6 @@ class Model:
     library: Any
     tasks: Mapping[str, Task]
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "tasks", MappingProxyType(self.tasks))
-
     @property
     def d(self) -> int:
         """The number of features."""
@@ -96,7 +92,7 @@ class Model:
 
     def changed(self, library: Any, tasks: dict[str, Task]) -> "Model":
         """A model with this library, and these tasks added or replaced."""
-        return replace(self, library=library, tasks=self.tasks | tasks)  # type: ignore[operator]
+        return replace(self, library=library, tasks={**self.tasks, **tasks})
 
     def __repr__(self) -> str:
         return (

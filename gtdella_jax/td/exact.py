@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
+from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise
 from gtdella_jax.status import Status, flag
 from gtdella_jax.td.objective import Solution, loss
 from gtdella_jax.td.sums import Moments
@@ -24,7 +24,7 @@ def solve_exact(moments: Moments) -> Solution:
     """
     finite = all_finite(moments)
     # LAPACK's SVD may not return on NaN.
-    a, b, c = select(finite, (moments.a, moments.b, moments.c), (0.0, 0.0, 0.0))
+    a, b, c = (jnp.where(finite, mean, 0) for mean in (moments.a, moments.b, moments.c))
     size = jnp.sqrt(jnp.diagonal(c))
     row = nonzero(size)
     # A feature that is active only in successors has a column in A, but no size in C.

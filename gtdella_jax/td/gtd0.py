@@ -21,7 +21,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
-from gtdella_jax._numerics import select
+from gtdella_jax._numerics import precise
 from gtdella_jax.td.data import Transitions, feature_difference, without_padding
 
 
@@ -37,6 +37,7 @@ def init(theta: Float[Array, " d"]) -> State:
     return State(theta, jnp.zeros_like(theta))
 
 
+@precise
 def step(
     state: State, row: Transitions, step_size: ScalarLike, aux_step_size: ScalarLike
 ) -> tuple[State, Float[Array, ""]]:
@@ -44,12 +45,10 @@ def step(
     row = without_padding(row)
     theta, u = state
     difference = feature_difference(row)
-    delta = row.reward - (difference * theta).sum()
-    moved = State(
-        theta + step_size * row.ratio * (row.phi * u).sum() * difference,
-        u + aux_step_size * (row.ratio * delta * row.phi - u),
-    )
-    return select(row.mask, moved, state), delta
+    delta = row.reward - difference @ theta
+    beta = jnp.where(row.mask, aux_step_size, 0)
+    theta = theta + (step_size * row.ratio * (row.phi @ u)) * difference
+    return State(theta, (1 - beta) * u + (beta * row.ratio * delta) * row.phi), delta
 
 
 def run(state: State, rows: Transitions, step_size: ScalarLike, aux_step_size: ScalarLike) -> State:

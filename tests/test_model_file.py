@@ -1,0 +1,87 @@
+import errno
+import json
+from pathlib import Path
+
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_array_equal
+
+import gtdella_jax as gj
+
+from .reference import assert_trees_close, related_logs
+
+EYE = np.eye(4)
+
+
+@pytest.fixture
+def logs():
+    return related_logs(np.random.default_rng(0), range(4))
+
+
+@pytest.fixture
+def saved(logs):
+    gj.save_model(gj.fit(logs, "identity"), "model.npz")
+    return Path("model.npz")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"features": "rbf:2x2x1x1", "method": "paper", "k": 2},
+        {"features": "identity", "method": "batch", "k": 2},
+        {"features": "identity", "method": "paper", "k": 2, "solver": gj.GTD0(0.002, 0.1)},
+    ],
+)
+def test_a_loaded_model_goes_on_exactly_like_the_original(logs, settings):
+    rng = np.random.default_rng(1)
+    model = gj.adapt(gj.fit(logs, **settings), related_logs(rng, [1, 9]))
+    gj.save_model(model, "no-suffix")
+    loaded = gj.load_model("no-suffix")
+    assert (loaded.features, loaded.method) == (model.features, model.method)
+    assert_trees_close(dict(loaded.tasks), dict(model.tasks), 0)
+    more = related_logs(rng, [9, 2, 10])
+    assert_array_equal(*(gj.parameters(gj.update(m, more)).theta for m in (loaded, model)))
+
+
+def test_your_own_optimiser_is_passed_again_to_go_on(logs):
+    optimizer = optax.sgd(0.1)
+    model = gj.fit(logs, "identity", method="paper", k=2, solver=optimizer)
+    gj.save_model(model, "model.npz")
+    assert_array_equal(gj.predict(gj.load_model("model.npz"), 1, EYE), gj.predict(model, 1, EYE))
+    with pytest.raises(gj.SettingError, match="pass it to load_model"):
+        gj.update(gj.load_model("model.npz"), logs)
+    assert gj.load_model("model.npz", optimizer=optimizer).method == model.method
+
+
+def test_a_failed_write_leaves_the_previous_file(saved, monkeypatch):
+    def fill_the_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    with pytest.raises(gj.ModelFileError, match="No space"):
+        gj.save_model(gj.load_model(saved), saved)
+    assert saved.read_bytes() == before
+    assert list(Path().iterdir()) == [saved]
+
+
+def test_a_newer_file_is_refused(saved):
+    arrays = dict(np.load(saved))
+    header = json.loads(arrays["header"].tobytes()) | {"version": 99}
+    np.savez(saved, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    with pytest.raises(gj.ModelFileError, match="version 99"):
+        gj.load_model(saved)
+
+
+def test_cut_foreign_pickled_and_missing_files_are_refused(saved):
+    Path("cut").write_bytes(saved.read_bytes()[:-200])
+    Path("text").write_text("task,obs,reward")
+    np.savez("foreign.npz", x=EYE)
+    np.savez("pickled.npz", header=np.array([{}]))
+    for name in ("cut", "text", "foreign.npz", "pickled.npz"):
+        with pytest.raises(gj.ModelFileError, match="not a gtdella model, or is damaged"):
+            gj.load_model(name)
+    with pytest.raises(gj.ModelFileError, match="No such file"):
+        gj.load_model("absent")

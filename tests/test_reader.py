@@ -1,0 +1,96 @@
+import gzip
+from pathlib import Path
+
+import pytest
+
+import gtdella_jax as gj
+
+from .reference import assert_trees_close
+
+CLEAN = """task,obs_0,reward,terminated
+007,0.5,1.25,0
+NA,2,3,0
+007,1.5,-2,1
+NA,4,5,0
+"""
+
+
+def read(text, name="logs.csv", **options):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return gj.read_logs(name, **{"gamma": 0.5, **options})
+
+
+def test_a_clean_file():
+    logs = read(CLEAN)
+    [chunk] = logs
+    assert chunk.tasks == ["007", "NA"]
+    assert chunk.rows.reward.tolist() == [1.25, -2, 3]
+    assert chunk.rows.discount.tolist() == [0.5, 0, 0.5]
+    assert chunk.rows.next_obs[[0, 2], 0].tolist() == [1.5, 4]
+    assert logs.dropped == {"no successor": 1}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", "\n\n,,,\n"),
+        CLEAN.replace(",0\n", ",FALSE\n").replace(",1\n", ",TRUE\n"),
+        CLEAN.upper(),
+        "Robot logs, week 1\n\n" + CLEAN,
+        "Reward,,,\n" + CLEAN,
+    ],
+)
+def test_files_as_people_save_them(text):
+    [found], [clean] = read(text), read(CLEAN)
+    assert found.tasks == clean.tasks
+    assert_trees_close(found.rows, clean.rows, 0)
+
+
+def test_other_names_compression_and_a_gamma_column():
+    text = b"unit,x,next_x,cost,g,done\na,1,2,3,0.25,0\n"
+    names = {"task": "unit", "obs": "x", "reward": "cost", "terminated": "done"}
+    [chunk] = read(gzip.compress(text), "logs.csv.gz", gamma="g", **names)
+    assert (chunk.rows.next_obs.item(), chunk.rows.discount.item()) == (2, 0.25)
+
+
+def test_numbered_columns_are_in_numeric_order():
+    logs = read("task,obs_10,obs_2,reward,terminated\na,1,2,3,1\n")
+    assert logs.obs_names == ("obs_2", "obs_10")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        ("task,obs_0,reward\n", "no rows"),
+        ("a,b\n1,2\n", "found no header"),
+        (CLEAN.replace("reward", "cost"), "no column 'reward'"),
+        (CLEAN.replace("obs_0", "x"), "no columns obs_0"),
+        (CLEAN.replace("terminated", "reward"), "2 columns named 'reward'"),
+        (CLEAN.replace("terminated", "done"), "'done' could mean"),
+        ("Title\n" + CLEAN.replace("-2", "oops"), "line 5: reward is 'oops'"),
+        (CLEAN.replace("-2", ""), "line 4, task '007': reward is nan"),
+        (CLEAN.replace("NA,4", ",4"), "line 5: task is missing"),
+        (CLEAN.replace("1.25", "1,25"), "line 2 has more cells"),
+        (CLEAN.replace("-2", "1,2,3,4"), "line 4 has more cells"),
+        (CLEAN.replace("1.25", '"1,250"'), "decimals or thousands"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_bad_file_gets_a_message_with_the_cause(text, message):
+    with pytest.raises(gj.LogsError, match=message):
+        read(text)
+
+
+def test_a_missing_or_cut_file():
+    with pytest.raises(gj.LogsError, match="No such file"):
+        gj.read_logs("absent.csv", gamma=0.5)
+    with pytest.raises(gj.LogsError, match="cannot read"):
+        read(gzip.compress(CLEAN.encode())[:-12], "logs.csv.gz")
