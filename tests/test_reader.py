@@ -60,6 +60,11 @@ def test_other_names_compression_and_a_gamma_column():
     assert (chunk.rows.next_obs.item(), chunk.rows.discount.item()) == (2, 0.25)
 
 
+def test_a_non_breaking_space_does_not_split_a_task():
+    [chunk] = read("task,obs,reward\nroom 1,0,1\nroom\xa01,1,1\n")
+    assert chunk.tasks == ["room 1"]
+
+
 def test_numbered_columns_are_in_numeric_order():
     logs = read("task,obs_10,obs_2,reward,terminated\na,1,2,3,1\n")
     assert logs.obs_names == ("obs_2", "obs_10")

@@ -86,7 +86,7 @@ class Sheet:
             unsure = self.delimiter != ";" and plain[commas].str.fullmatch(_GROUPED).all()
             if points.any() or unsure:
                 raise refuse(
-                    int(commas.argmax()),
+                    int(np.argmax(commas.to_numpy() * (1 + points.to_numpy()))),
                     "whose comma could mark decimals or thousands; "
                     "save it with one decimal mark and no thousands separator",
                 )
@@ -151,7 +151,7 @@ def _cells(file: IO[str], delimiter: str, width: int, lines_read: int) -> pd.Dat
                 f"line {int(match[1]) + lines_read} has more cells than the header"
             ) from None
         raise
-    cells = cells.fillna("").apply(lambda column: column.str.strip())
+    cells = cells.fillna("").apply(lambda column: column.str.replace("\xa0", " ").str.strip())
     cells.index += lines_read + 1
     if (overfull := cells.pop(width) != "").any():
         raise ValueError(f"line {overfull.idxmax()} has more cells than the header")
