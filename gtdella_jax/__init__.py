@@ -1,10 +1,10 @@
 """Value functions for many related tasks, from little data each.
 
-The calls here take and return NumPy arrays. Under them, `td`, `ella`, `features` and `envs` are
-pure JAX functions that work inside your own `jit`, `vmap` and `scan`.
+The calls here take and return NumPy arrays. Under them, `td`, `ella`, `shrinkage`, `features` and
+`envs` are pure JAX functions that work inside your own `jit`, `vmap` and `scan`.
 """
 
-from gtdella_jax import ella, envs, features, td
+from gtdella_jax import ella, envs, features, shrinkage, td
 from gtdella_jax._version import __version__
 from gtdella_jax.errors import (
     InputError,
@@ -20,7 +20,10 @@ from gtdella_jax.lifelong import (
     Descent,
     Model,
     adapt,
+    average_value,
     fit,
+    forget,
+    interval,
     parameters,
     predict,
     quadratic,
@@ -44,17 +47,21 @@ __all__ = [
     "TaskWarning",
     "__version__",
     "adapt",
+    "average_value",
     "ella",
     "envs",
     "features",
     "fit",
+    "forget",
     "from_arrays",
+    "interval",
     "load_model",
     "parameters",
     "predict",
     "quadratic",
     "read_logs",
     "save_model",
+    "shrinkage",
     "summary",
     "td",
     "update",

@@ -38,6 +38,12 @@ def task_id(value: Any) -> str:
     return str(value)
 
 
+def task_ids(values: Any) -> list[str]:
+    """One id or several, as a list of text."""
+    single = isinstance(values, str | bytes) or not np.iterable(values)
+    return [task_id(value) for value in ([values] if single else values)]
+
+
 def ids(name: str, values: Any, n: int) -> tuple[list[str], np.ndarray]:
     """The distinct ids in order of first appearance, and each row's index among them."""
     column = np.asarray(values, None if hasattr(values, "dtype") else object)

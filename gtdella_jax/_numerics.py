@@ -40,7 +40,7 @@ def epsilon(like: Array) -> float:
     return float(jnp.finfo(like.dtype).eps)
 
 
-def nonzero(x: Array) -> Array:
+def nonzero(x: Any) -> Any:
     """`x` with its zeros replaced by ones, to divide by. A NumPy array stays one."""
     return x + (x == 0)
 

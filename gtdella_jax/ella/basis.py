@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, ScalarLike
 
+from gtdella_jax import _lapack
 from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise
 from gtdella_jax.ella.quadratic import Quadratic
 from gtdella_jax.status import Status, flag
@@ -83,6 +83,5 @@ def solve_basis(sums: Sums, lam: ScalarLike) -> tuple[Float[Array, "d k"], Int[A
     diagonal = jnp.diagonal(system)
     # A ridge below the sums' rounding error would leave the system indefinite.
     ridge = nonzero(jnp.maximum(sums.tasks * lam, k * d * epsilon(system) * jnp.abs(diagonal)))
-    factor = jnp.linalg.cholesky(system + jnp.diag(ridge))
-    basis = cho_solve((factor, True), sums.target.ravel()).reshape(k, d).T
+    basis = _lapack.solve_positive(system + jnp.diag(ridge), sums.target.ravel()).reshape(k, d).T
     return basis, flag(~all_finite(basis), Status.NOT_FINITE)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, Int, ScalarLike
 
+from gtdella_jax import _lapack
 from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise
 from gtdella_jax.ella.quadratic import Quadratic
 from gtdella_jax.status import Status, flag
@@ -116,8 +116,8 @@ def _newton(problem: _Problem, code: Array) -> Array:
         code, _ = carry
         active = code != 0
         pull = jnp.where(active, target - gram @ code - weights * jnp.sign(code), 0)
-        factor = jnp.linalg.cholesky(jnp.where(active[:, None] & active[None, :], damped, eye))
-        direction = cho_solve((factor, True), pull)
+        on_support = jnp.where(active[:, None] & active[None, :], damped, eye)
+        direction = _lapack.solve_positive(on_support, pull)
         direction = jnp.where(all_finite(direction), direction, 0)
         crosses = (weights > 0) & (code * direction < 0)
         reach = jnp.where(crosses, -code / nonzero(direction), jnp.inf)

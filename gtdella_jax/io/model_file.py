@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,12 +42,17 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         "obs_names": model.obs_names,
         "features": _describe("features", model.features),
         "method": _describe("method", model.method),
-        "tasks": [[name, t.gamma, t.endings, t.status.name] for name, t in model.tasks.items()],
+        "tasks": [
+            [name, task.gamma, task.endings, task.status.name, task.member, bool(task.contribution)]
+            for name, task in model.tasks.items()
+        ],
     }
+    contributions = [task.contribution for task in tasks if task.contribution]
     arrays = {
         "library": model.library,
         "moments": stack([task.moments for task in tasks]),
         "state": stack([task.state for task in tasks]),
+        "contribution": stack(contributions) if contributions else None,
     }
     named = {_name(keys): leaf for keys, leaf in jax.tree.leaves_with_path(arrays)}
     text = np.frombuffer(json.dumps(header).encode(), np.uint8)
@@ -100,28 +105,32 @@ def is_model_file(path: Path) -> bool:
 def _assemble(header: Any, archive: Mapping[str, np.ndarray], optimizer: Any) -> Model:
     features = _build("features", header["features"], optimizer)
     method = _build("method", header["method"], optimizer)
-    d, count = features.size(header["obs_dim"]), len(header["tasks"])
-    library, state = method.empty(d)
+    d, listed = features.size(header["obs_dim"]), header["tasks"]
+    library, state, contribution = method.empty(d)
 
-    def read(keys: tuple, like: jax.Array) -> np.ndarray:
-        name = _name(keys)
-        array, shape = (
-            archive[name],
-            like.shape if name.startswith("library") else (count, *like.shape),
-        )
-        if (array.shape, array.dtype) != (shape, like.dtype):
-            raise ValueError(f"{name} has the wrong shape or type")
-        return array
+    def read(part: str, template: Any, *leading: int) -> Any:
+        def checked(keys: tuple, like: np.ndarray) -> np.ndarray:
+            array = archive[_name(keys)]
+            if (array.shape, array.dtype) != ((*leading, *like.shape), like.dtype):
+                raise ValueError(f"{_name(keys)} has the wrong shape or type")
+            return array
 
-    template = {"library": library, "moments": td.empty_moments(d), "state": state}
-    arrays = jax.tree.map_with_path(read, template)
-    records = unstack((arrays["moments"], arrays["state"]), count)
-    tasks = {
-        name: Task(gamma, endings, Status[status], *record)
-        for (name, gamma, endings, status), record in zip(header["tasks"], records, strict=True)
-    }
+        return jax.tree.map_with_path(checked, {part: template})[part]
+
+    def each(part: str, template: Any, count: int) -> Iterator[Any]:
+        return iter(unstack(read(part, template, count), count) if count else ())
+
+    moments, states = (
+        each("moments", td.empty_moments(d), len(listed)),
+        each("state", state, len(listed)),
+    )
+    contributions = each("contribution", contribution, sum(entry[-1] for entry in listed))
+    tasks = {}
+    for name, gamma, endings, status, member, contributes in listed:
+        arrays = next(moments), next(states), next(contributions) if contributes else None
+        tasks[name] = Task(gamma, endings, Status[status], member, *arrays)
     names = header["obs_names"] and tuple(header["obs_names"])
-    return Model(features, header["obs_dim"], names, method, arrays["library"], tasks)
+    return Model(features, header["obs_dim"], names, method, read("library", library), tasks)
 
 
 def _name(keys: tuple) -> str:

@@ -1,9 +1,18 @@
 """Where TD meets ELLA: models, and the calls that fit, extend and query them."""
 
-from gtdella_jax.lifelong.learn import METHODS, adapt, fit, update
+from gtdella_jax.lifelong.learn import METHODS, adapt, fit, forget, update
 from gtdella_jax.lifelong.model import Method, Model, Task
+from gtdella_jax.lifelong.overview import Shares, TaskSummary, summary
 from gtdella_jax.lifelong.paper import Batch, Paper, quadratic
-from gtdella_jax.lifelong.query import Parameters, TaskSummary, parameters, predict, summary
+from gtdella_jax.lifelong.query import (
+    Interval,
+    Parameters,
+    average_value,
+    interval,
+    parameters,
+    predict,
+)
+from gtdella_jax.lifelong.shrinkage import Shrinkage
 from gtdella_jax.lifelong.solvers import GTD0, SOLVERS, Descent, Exact
 
 __all__ = [
@@ -13,14 +22,20 @@ __all__ = [
     "Batch",
     "Descent",
     "Exact",
+    "Interval",
     "Method",
     "Model",
     "Paper",
     "Parameters",
+    "Shares",
+    "Shrinkage",
     "Task",
     "TaskSummary",
     "adapt",
+    "average_value",
     "fit",
+    "forget",
+    "interval",
     "parameters",
     "predict",
     "quadratic",

@@ -57,6 +57,11 @@ def frozen(array: Any) -> Any:
     return copy
 
 
+def zeros(shapes: T) -> T:
+    """Read-only zeros that take no memory, in the shapes that `jax.eval_shape` gave."""
+    return jax.tree.map(lambda like: np.broadcast_to(np.zeros((), like.dtype), like.shape), shapes)
+
+
 def map_tasks(function: Callable[[Any], T], records: Sequence[Any], d: int) -> T:
     """Apply a function of stacked records to all of them, and stack the results on the host."""
     parts = [jax.device_get(function(stack(run, size))) for run, size in batches(records, d)]

@@ -1,28 +1,34 @@
-"""`fit`, `update` and `adapt`."""
+"""`fit`, `update`, `adapt` and `forget`."""
 
 import dataclasses
+import numbers
 import warnings
 from typing import Any
 
 import jax
 
-from gtdella_jax import td
+from gtdella_jax import _columns, td
 from gtdella_jax._numerics import in_float64
-from gtdella_jax.errors import LogsError, SettingError, TaskWarning
+from gtdella_jax.errors import LogsError, SettingError, TaskError, TaskWarning
 from gtdella_jax.features import FeatureMap, choose
-from gtdella_jax.lifelong.batching import frozen
 from gtdella_jax.lifelong.model import Method, Model, Task, require_model
 from gtdella_jax.lifelong.paper import Batch, Paper
 from gtdella_jax.lifelong.passes import fold
+from gtdella_jax.lifelong.query import unknown_task
+from gtdella_jax.lifelong.shrinkage import Shrinkage
 from gtdella_jax.logs import Logs
 from gtdella_jax.status import Status
 
-METHODS: dict[str, type[Method]] = {"paper": Paper, "batch": Batch}
+METHODS: dict[str, type[Method]] = {"shrinkage": Shrinkage, "paper": Paper, "batch": Batch}
 
 
 @in_float64
 def fit(
-    logs: Logs, features: FeatureMap | str | None = None, *, method: str = "paper", **settings: Any
+    logs: Logs,
+    features: FeatureMap | str | None = None,
+    *,
+    method: str = "shrinkage",
+    **settings: Any,
 ) -> Model:
     """Learn a library, and a value function for each task in the logs.
 
@@ -30,9 +36,9 @@ def fit(
         logs: From `from_arrays` or `read_logs`.
         features: "identity", "linear", "rbf", "rbf:6", "rbf:3x2" or a map from
             `gtdella_jax.features`. By default an RBF grid for up to four columns, else linear.
-        method: "paper" for equations 4 and 5 in order of arrival, or "batch" for alternation
-            on equation 3.
-        **settings: The method's settings:
+        method: "shrinkage", the default estimator, has no settings. "paper" is equations 4 and
+            5 in order of arrival, and "batch" is alternation on equation 3.
+        **settings: For "paper" and "batch":
             `k`, the number of basis columns (5);
             `mu` and `lam`, the weights of ‖s‖₁ and ‖L‖²_F (in proportion to the data's scale);
             `solver`, which finds each α: "exact", "gtd0", "descent", an Optax optimiser, or
@@ -47,24 +53,44 @@ def fit(
     _require_logs(logs)
     chosen = make_method(method, settings)
     feature_map = choose(features, logs)
-    library, _ = chosen.empty(feature_map.size(logs.obs_dim))
+    library, *_ = chosen.empty(feature_map.size(logs.obs_dim))
     empty = Model(feature_map, logs.obs_dim, logs.obs_names, chosen, library, {})
     return _visit(empty, logs, learn=True)
 
 
 @in_float64
-def update(model: Model, logs: Logs) -> Model:
-    """Add rows of new or revisited tasks, and let the library learn from those tasks."""
-    return _visit(model, logs, learn=True)
+def update(model: Model, logs: Logs, *, retain: float = 1.0) -> Model:
+    """Add rows of new or revisited tasks, and let the library learn from those tasks.
+
+    For tasks that drift, `retain` weights each revisited task's earlier rows: 0.5 halves them,
+    and 0 drops them.
+    """
+    return _visit(model, logs, learn=True, retain=retain)
 
 
 @in_float64
-def adapt(model: Model, logs: Logs) -> Model:
+def adapt(model: Model, logs: Logs, *, retain: float = 1.0) -> Model:
     """Add rows of new or revisited tasks, and leave the library and other tasks as they are.
 
-    The rows join the library at their task's next `update`.
+    The rows join the library at their task's next `update`. `retain` is as for `update`.
     """
-    return _visit(model, logs, learn=False)
+    return _visit(model, logs, learn=False, retain=retain)
+
+
+@in_float64
+def forget(model: Model, tasks: Any) -> Model:
+    """Remove one task or several from the model, and relearn the library without them."""
+    require_model(model)
+    names = set(_columns.task_ids(tasks))
+    for name in names - model.tasks.keys():
+        raise unknown_task(model, name)
+    kept = {name: task for name, task in model.tasks.items() if name not in names}
+    if not any(task.member for task in kept.values()):
+        raise TaskError("that would leave the library with no task; fit a new model instead")
+    rest = dataclasses.replace(model, tasks=kept)
+    if not any(model.tasks[name].member for name in names):
+        return rest
+    return rest.changed(*model.method.relearn(rest))
 
 
 def make_method(name: str, settings: dict[str, Any]) -> Method:
@@ -73,19 +99,35 @@ def make_method(name: str, settings: dict[str, Any]) -> Method:
         raise SettingError(f"unknown method {name!r}; use {', '.join(METHODS)}")
     known = [field.name for field in dataclasses.fields(METHODS[name])]  # type: ignore[arg-type]
     for setting in settings.keys() - known:
-        raise SettingError(f"method {name!r} has no setting {setting!r}; it has {', '.join(known)}")
+        hint = (
+            f"it has {', '.join(known)}" if known else "k, mu and the rest belong to method 'paper'"
+        )
+        raise SettingError(f"method {name!r} has no setting {setting!r}; {hint}")
     return METHODS[name](**settings)
 
 
-def _visit(model: Model, logs: Logs, learn: bool) -> Model:
+def _visit(model: Model, logs: Logs, learn: bool, retain: float = 1.0) -> Model:
     require_model(model)
     _require_logs(logs)
     _require_same_columns(model, logs)
+    if not (isinstance(retain, numbers.Real) and 0 <= float(retain) <= 1):
+        raise SettingError(f"retain must be between 0 and 1, not {retain!r}")
     before, endings = _census(model, logs)
-    moments = fold(logs, model.features, _add_rows, lambda name: before[name].moments)
+
+    def start(name: str) -> tuple[td.Moments, Any]:
+        task = before[name]
+        if retain == 1:
+            return task.moments, task.state
+        moments = jax.tree.map(lambda total: retain * total, task.moments)
+        return moments, model.method.discounted(task.state, retain)
+
     visited = {
-        name: task._replace(endings=endings[name], status=Status.OK, moments=moments[name])
-        for name, task in before.items()
+        name: before[name]._replace(
+            endings=endings[name], status=Status.OK, moments=moments, state=state
+        )
+        for name, (moments, state) in fold(
+            logs, model.features, model.method.add_rows, start
+        ).items()
     }
     library, changed = model.method.absorb(model, logs, visited, learn)
 
@@ -98,26 +140,19 @@ def _visit(model: Model, logs: Logs, learn: bool) -> Model:
             raise LogsError(f"no task could be fitted; {problem}")
         warnings.warn(problem, TaskWarning, stacklevel=4)
         changed |= {name: before[name]._replace(status=status) for name, status in failed.items()}
-    return model.changed(jax.device_get(library), changed)
-
-
-def _add_rows(moments: td.Moments, rows: td.Transitions) -> td.Moments:
-    return td.merge(moments, td.moments(rows))
+    return model.changed(library, changed)
 
 
 def _census(model: Model, logs: Logs) -> tuple[dict[str, Task], dict[str, int]]:
     """The logs' tasks as the model has them or blank, and their endings with the logs counted."""
-    moments, state = jax.tree.map(
-        frozen, (td.empty_moments(model.d), model.method.empty(model.d)[1])
-    )
+    blank = model.blank_task()
     tasks: dict[str, Task] = {}
     endings: dict[str, int] = {}
     for chunk in logs:
         for name, gamma, ended in zip(
             chunk.tasks, chunk.gammas.tolist(), chunk.endings, strict=True
         ):
-            blank = Task(gamma, 0, Status.OK, moments, state)
-            task = tasks.setdefault(name, model.tasks.get(name, blank))
+            task = tasks.setdefault(name, model.tasks.get(name) or blank._replace(gamma=gamma))
             # A γ that went through float32 is still the same γ.
             if abs(task.gamma - gamma) > 1e-7:
                 raise LogsError(

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import numpy as np
 
 from gtdella_jax import td
-from gtdella_jax.errors import InputError
+from gtdella_jax.errors import InputError, SettingError
 from gtdella_jax.features import FeatureMap
+from gtdella_jax.lifelong.batching import zeros
 from gtdella_jax.logs import Logs
 from gtdella_jax.status import Status
 
@@ -21,23 +23,30 @@ class Task(NamedTuple):
         gamma: The task's discount.
         endings: How many of its rows were terminal.
         status: How its latest visit went. A failed visit changes nothing else.
+        member: Whether the library has learned from it.
         moments: The sums of all its rows.
         state: What the method keeps besides.
+        contribution: What the library holds of it, where that is not simply the two above.
     """
 
     gamma: float
     endings: int
     status: Status
+    member: bool
     moments: td.Moments
     state: Any
+    contribution: Any
 
 
 class Estimates(NamedTuple):
-    """Stacked tasks' weights θ = Ls, and a `Status` for each."""
+    """Stacked tasks' weights θ = m + Ls + r, each one's chance of being a stranger, and `Status`."""
 
+    mean: np.ndarray
     basis: np.ndarray
     codes: np.ndarray
+    residuals: np.ndarray
     theta: np.ndarray
+    stranger: np.ndarray
     status: np.ndarray
 
 
@@ -47,8 +56,17 @@ class Method(abc.ABC):
     name: ClassVar[str]
 
     @abc.abstractmethod
-    def empty(self, d: int) -> tuple[Any, Any]:
-        """The library before any task, and a task's state before any row."""
+    def empty(self, d: int) -> tuple[Any, Any, Any]:
+        """The library before any task, a state before any row, and a contribution of zeros."""
+
+    @staticmethod
+    def add_rows(sums: tuple[td.Moments, Any], rows: td.Transitions) -> tuple[td.Moments, Any]:
+        """The first pass over the logs: a task's moments and state with these rows counted."""
+        return td.merge(sums[0], td.moments(rows)), sums[1]
+
+    def discounted(self, state: Any, retain: float) -> Any:
+        """A task's state with its rows so far weighted by `retain`."""
+        return state
 
     @abc.abstractmethod
     def absorb(
@@ -56,13 +74,25 @@ class Method(abc.ABC):
     ) -> tuple[Any, dict[str, Task]]:
         """Return the new library and the changed tasks.
 
-        The `visited` tasks already count the logs in their moments, and `model` does not.
+        The `visited` tasks have been through `add_rows`, and those of `model` have not.
         The library stays as it is unless `learn`.
         """
 
     @abc.abstractmethod
+    def relearn(self, model: "Model") -> tuple[Any, dict[str, Task]]:
+        """A library of only the tasks that the model now has, and the tasks that this changed."""
+
+    @abc.abstractmethod
     def estimate(self, library: Any, tasks: Sequence[Task]) -> Estimates:
         """These tasks' weights under the library as it now stands."""
+
+    def covariance(self, library: Any, task: Task) -> np.ndarray:
+        """The covariance of the error in a task's weights."""
+        raise SettingError(f"method {self.name!r} gives no intervals; fit with the default method")
+
+    def newcomer(self, library: Any, blank: Task) -> Task:
+        """A task with no rows, whose estimate is the library's mean."""
+        raise SettingError(f"method {self.name!r} has no mean task; fit with the default method")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,9 +120,14 @@ class Model:
         """The number of features."""
         return self.features.size(self.obs_dim)
 
+    def blank_task(self) -> Task:
+        """A task before any row."""
+        moments = zeros(jax.eval_shape(lambda: td.empty_moments(self.d)))
+        return Task(0.0, 0, Status.OK, False, moments, self.method.empty(self.d)[1], None)
+
     def changed(self, library: Any, tasks: dict[str, Task]) -> "Model":
         """A model with this library, and these tasks added or replaced."""
-        return replace(self, library=library, tasks={**self.tasks, **tasks})
+        return replace(self, library=jax.device_get(library), tasks={**self.tasks, **tasks})
 
     def __repr__(self) -> str:
         return (

@@ -5,7 +5,6 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +16,15 @@ from gtdella_jax._numerics import add
 from gtdella_jax.ella.online import Library
 from gtdella_jax.errors import SettingError
 from gtdella_jax.lifelong import solvers
-from gtdella_jax.lifelong.batching import batches, frozen, map_tasks, power_of_two, stack, unstack
+from gtdella_jax.lifelong.batching import (
+    batches,
+    frozen,
+    map_tasks,
+    power_of_two,
+    stack,
+    unstack,
+    zeros,
+)
 from gtdella_jax.lifelong.model import Estimates, Method, Model, Task
 from gtdella_jax.logs import Logs
 from gtdella_jax.status import Status
@@ -42,16 +49,13 @@ def quadratic(
     return ella.Quadratic(metric, -td.gradient(zero, moments) / 2, td.loss(zero, moments))
 
 
-class PaperState(NamedTuple):
-    """A task's solver iterate, whose `theta` is α, and its term as last put in the sums."""
-
-    iterate: td.gtd0.State
-    term: ella.Term
-
-
 @dataclass(frozen=True)
 class Paper(Method):
-    """Equations 4 and 5, in one pass in order of arrival. `fit` documents the settings."""
+    """Equations 4 and 5, in one pass in order of arrival. `fit` documents the settings.
+
+    A task's state is its solver's iterate, whose `theta` is α. Its contribution is its term as
+    last put in the sums.
+    """
 
     name = "paper"
     k: int = 5
@@ -80,7 +84,7 @@ class Paper(Method):
                 f"reduce either"
             )
 
-    def empty(self, d: int) -> tuple[Library, PaperState]:
+    def empty(self, d: int) -> tuple[Library, td.gtd0.State, ella.Term]:
         self.check_size(d)
         return _empty(d, self.k)
 
@@ -94,50 +98,56 @@ class Paper(Method):
         library, learned = self._learn(model, sound)
         return library, solved | learned
 
+    def relearn(self, model: Model) -> tuple[Library, dict[str, Task]]:
+        return self._rebuild(model, {}), {}
+
     def estimate(self, library: Library, tasks: Sequence[Task]) -> Estimates:
         recode = functools.partial(_recode, library, self.mu, self.gradient_term)
         code = map_tasks(recode, [_moments_and_alpha(task) for task in tasks], len(library.basis))
-        basis, codes = np.array(library.basis), np.asarray(code.code)
-        return Estimates(basis, codes, codes @ basis.T, np.asarray(code.status))
+        basis, codes, status = (
+            np.array(library.basis),
+            np.asarray(code.code),
+            np.asarray(code.status),
+        )
+        theta, unknown = codes @ basis.T, np.full(len(tasks), np.nan)
+        return Estimates(np.zeros(len(basis)), basis, codes, 0 * theta, theta, unknown, status)
 
     def _solve(self, model: Model, logs: Logs, visited: dict[str, Task]) -> dict[str, Task]:
         """The tasks with their new α."""
         iterates = self.solver.read(
             logs,
             model.features,
-            {name: task.state.iterate for name, task in visited.items()},
+            {name: task.state for name, task in visited.items()},
             {name: task.moments for name, task in visited.items()},
         )
         inputs = [(task.moments, iterates[name].theta) for name, task in visited.items()]
         found = map_tasks(functools.partial(solvers.solve_all, self.solver), inputs, model.d)
         return {
             name: task._replace(
-                status=Status(int(status)),
-                state=task.state._replace(iterate=iterates[name]._replace(theta=frozen(alpha))),
+                status=Status(int(status)), state=iterates[name]._replace(theta=frozen(alpha))
             )
             for (name, task), alpha, _, status in zip(visited.items(), *found, strict=True)
         }
 
-    def _expand(self, tasks: Sequence[Task], size: int) -> ella.Quadratic:
-        return _quadratics(stack([_moments_and_alpha(t) for t in tasks], size), self.gradient_term)
-
     def _learn(self, model: Model, tasks: dict[str, Task]) -> tuple[Library, dict[str, Task]]:
-        library, learned = model.library, {}
+        library, learned, absent = model.library, {}, self.empty(model.d)[2]
         for names, size in batches(list(tasks), model.d):
             run = [tasks[name] for name in names]
             slots = np.where(np.arange(size) < len(run), np.arange(size), -1)
-            previous = stack([task.state.term for task in run], size)
-            arrivals = self._expand(run, size)
+            previous = stack([task.contribution or absent for task in run], size)
+            inputs = stack([_moments_and_alpha(task) for task in run], size)
+            arrivals = _quadratics(inputs, self.gradient_term)
             library, terms, info = _stream(library, arrivals, previous, slots, self.mu, self.lam)
-            for name, (term, status) in zip(
-                names, unstack((terms, info.status), len(run)), strict=True
-            ):
+            outcomes = unstack((terms, info.status), len(run))
+            for name, (term, status) in zip(names, outcomes, strict=True):
                 learned[name] = _contributed(tasks[name], term, Status(int(status)))
-        if _drifted(library):
-            terms_now = [task.state.term for task in {**model.tasks, **learned}.values()]
-            parts = (_sum_terms(stack(run, size)) for run, size in batches(terms_now, model.d))
-            library = _rebuilt(functools.reduce(add, parts), self.lam)
-        return library, learned
+        return self._rebuild(model, learned) if _drifted(library) else library, learned
+
+    def _rebuild(self, model: Model, changed: dict[str, Task]) -> Library:
+        """The library from its members' terms, with no subtraction."""
+        terms = [task.contribution for task in _members(model, changed).values()]
+        parts = (_sum_terms(stack(run, size)) for run, size in batches(terms, model.d))
+        return _solved(functools.reduce(add, parts, self.empty(model.d)[0].sums), self.lam)
 
 
 @dataclass(frozen=True)
@@ -146,33 +156,40 @@ class Batch(Paper):
 
     name = "batch"
 
+    def relearn(self, model: Model) -> tuple[Library, dict[str, Task]]:
+        return self._alternate(model, *super().relearn(model))
+
     def _learn(self, model: Model, tasks: dict[str, Task]) -> tuple[Library, dict[str, Task]]:
         # The online pass starts the alternation, which can then only improve on it.
-        library, learned = super()._learn(model, tasks)
-        learned = {name: task for name, task in learned.items() if not task.status.failed}
-        everyone = {**model.tasks, **learned}
-        members = {name: task for name, task in everyone.items() if task.state.term.weight}
-        changed = {name: task._replace(status=Status.NOT_FINITE) for name, task in tasks.items()}
-        if not members:
+        return self._alternate(model, *super()._learn(model, tasks))
+
+    def _alternate(
+        self, model: Model, library: Library, changed: dict[str, Task]
+    ) -> tuple[Library, dict[str, Task]]:
+        if not (members := _members(model, changed)):
             return library, changed
-        terms = stack([task.state.term for task in members.values()], power_of_two(len(members)))
+        terms = stack([task.contribution for task in members.values()], power_of_two(len(members)))
         result = _alternate(library.basis, terms.task, terms.weight > 0, self.mu, self.lam)
         if Status(int(result.status)).failed:
-            return library, changed | learned
-        for (name, task), term in zip(
-            members.items(), unstack(result.terms, len(members)), strict=True
-        ):
-            changed[name] = _contributed(task, term, Status.OK)
+            return library, changed
+        pairs = zip(members.items(), unstack(result.terms, len(members)), strict=True)
+        recoded = {name: _contributed(task, term, Status.OK) for (name, task), term in pairs}
         turnover = jnp.zeros_like(library.turnover)
-        return Library(result.basis, _sum_terms(result.terms), turnover), changed
+        return Library(result.basis, _sum_terms(result.terms), turnover), changed | recoded
 
 
 def _moments_and_alpha(task: Task) -> tuple[td.Moments, Array]:
-    return task.moments, task.state.iterate.theta
+    return task.moments, task.state.theta
 
 
 def _contributed(task: Task, term: ella.Term, status: Status) -> Task:
-    return task._replace(status=max(task.status, status), state=task.state._replace(term=term))
+    if status.failed:
+        return task._replace(status=status)
+    return task._replace(status=max(task.status, status), member=True, contribution=term)
+
+
+def _members(model: Model, changed: dict[str, Task]) -> dict[str, Task]:
+    return {name: task for name, task in {**model.tasks, **changed}.items() if task.member}
 
 
 _stream = jax.jit(ella.online.stream)
@@ -181,9 +198,12 @@ _alternate = jax.jit(ella.batch.alternate)
 _sum_terms = jax.jit(ella.sum_terms)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _empty(d: int, k: int) -> tuple[Library, PaperState]:
-    return ella.online.init(d, k), PaperState(td.gtd0.init(jnp.zeros(d)), ella.empty_term(d, k))
+@functools.cache
+def _empty(d: int, k: int) -> tuple[Library, td.gtd0.State, ella.Term]:
+    def shapes() -> tuple[Library, td.gtd0.State, ella.Term]:
+        return ella.online.init(d, k), td.gtd0.init(jnp.zeros(d)), ella.empty_term(d, k)
+
+    return zeros(jax.eval_shape(shapes))
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -201,6 +221,6 @@ def _recode(
 
 
 @jax.jit
-def _rebuilt(sums: ella.Sums, lam: float | None) -> Library:
+def _solved(sums: ella.Sums, lam: float | None) -> Library:
     basis, _ = ella.solve_basis(sums, ella.penalties(sums, lam=lam)[1])
     return Library(basis, sums, jnp.zeros(3, basis.dtype))

@@ -59,5 +59,7 @@ def _padded(chunk: Chunk, most: int) -> Iterator[tuple[list[str], Rows, np.ndarr
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _advance(features: FeatureMap, step: Callable, states: Any, rows: Rows, mask: Array) -> Any:
     phi, next_phi = features(rows.obs), features(rows.next_obs)  # type: ignore[arg-type]
-    data = td.transitions(phi, rows.reward, next_phi, rows.discount, ratio=rows.ratio, mask=mask)
+    data = td.transitions(
+        phi, rows.reward, next_phi, rows.discount, ratio=rows.ratio, follows=rows.follows, mask=mask
+    )
     return jax.vmap(step)(states, data)

@@ -1,8 +1,10 @@
-"""Reading values and parameters out of a model."""
+"""Reading values, intervals and parameters out of a model."""
 
 import difflib
 import functools
-from collections.abc import Iterable
+import numbers
+import statistics
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -12,53 +14,75 @@ from numpy.typing import ArrayLike
 
 from gtdella_jax import _columns
 from gtdella_jax._numerics import in_float64
-from gtdella_jax.errors import LogsError, TaskError
+from gtdella_jax.errors import LogsError, SettingError, TaskError
 from gtdella_jax.features import FeatureMap
 from gtdella_jax.lifelong.batching import power_of_two
-from gtdella_jax.lifelong.model import Model, Task, require_model
+from gtdella_jax.lifelong.model import Estimates, Model, Task, require_model
 from gtdella_jax.status import Status
 
 _ROWS_PER_CALL = 2**13
 
 
 class Parameters(NamedTuple):
-    """Tasks' weights and their parts: `theta == codes @ basis.T`, with a row for each task."""
+    """Tasks' weights and their parts, a row a task: `theta = mean + codes @ basis.T + residuals`.
+
+    The paper's method has no mean and no residuals, so there they are zero.
+    """
 
     tasks: list[str]
+    mean: np.ndarray
     basis: np.ndarray
     codes: np.ndarray
+    residuals: np.ndarray
     theta: np.ndarray
 
 
-class TaskSummary(NamedTuple):
-    """One task at a glance. Figures are NaN for a task whose rows all failed.
+class Interval(NamedTuple):
+    """Estimates, with the ends of their intervals."""
 
-    Attributes:
-        mean_value: The value, averaged over the task's logged states.
-        loss: J on the task's own rows, as a share of J(0).
-    """
-
-    task: str
-    rows: int
-    gamma: float
-    mean_value: float
-    loss: float
-    status: Status
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
 
 
 @in_float64
-def predict(model: Model, task: Any, obs: ArrayLike) -> np.ndarray:
-    """One task's values [n] at the observations [n, obs_dim]."""
-    [theta] = parameters(model, [task]).theta
-    states = _states(model, _columns.task_id(task), obs)
-    values = np.empty(len(states))
-    for start in range(0, len(states), _ROWS_PER_CALL):
-        run = states[start : start + _ROWS_PER_CALL]
-        padded = np.pad(run, ((0, power_of_two(len(run)) - len(run)), (0, 0)))
-        values[start : start + len(run)] = (
-            np.asarray(_phi(model.features, padded))[: len(run)] @ theta
-        )
-    return values
+def predict(model: Model, task: Any, obs: ArrayLike, *, allow_new: bool = False) -> np.ndarray:
+    """One task's values [n] at the observations [n, obs_dim].
+
+    An unknown id is an error, unless `allow_new` asks for the library's mean in its place.
+    """
+    name, record = find(model, task, allow_new)
+    [theta] = estimates(model, {name: record}).theta
+    return np.concatenate([phi @ theta for phi in _features(model, name, obs)])
+
+
+@in_float64
+def interval(
+    model: Model, task: Any, obs: ArrayLike, level: float = 0.9, *, allow_new: bool = False
+) -> Interval:
+    """`predict`'s values, each with an interval for the value at the task's TD fixed point.
+
+    The intervals cover sampling error, and not the error of approximating with these features.
+    """
+    name, record = find(model, task, allow_new)
+    return _intervals(model, name, record, _features(model, name, obs), level)
+
+
+@in_float64
+def average_value(
+    model: Model, task: Any, obs: ArrayLike | None = None, level: float = 0.9
+) -> Interval:
+    """The task's mean value over `obs`, or else over its logged states, with an interval."""
+    name, record = find(model, task)
+    if obs is None:
+        total, count = np.asarray(record.moments.sum_phi), float(record.moments.rows)
+    else:
+        runs = [(phi.sum(0), len(phi)) for phi in _features(model, name, obs)]
+        total, count = map(sum, zip(*runs, strict=True))
+        if not count:
+            raise LogsError("obs is empty, so there is nothing to average")
+    found = _intervals(model, name, record, [total[None] / count], level)
+    return Interval(*(part[0] for part in found))
 
 
 @in_float64
@@ -67,56 +91,71 @@ def parameters(model: Model, tasks: Iterable[Any] | None = None) -> Parameters:
     require_model(model)
     if tasks is None:
         tasks = [name for name, task in model.tasks.items() if task.moments.rows]
-    single = isinstance(tasks, str) or not isinstance(tasks, Iterable)
-    names = [_columns.task_id(task) for task in ([tasks] if single else tasks)]
-    if not names:
+    records = dict(find(model, task) for task in _columns.task_ids(tasks))
+    if not records:
         raise TaskError("there are no tasks to give parameters for")
-    basis, codes, theta, status = model.method.estimate(
-        model.library, [_known(model, name) for name in names]
+    found = estimates(model, records)
+    return Parameters(
+        list(records), found.mean, found.basis, found.codes, found.residuals, found.theta
     )
-    if (worst := Status(int(status.max()))).failed:
-        raise TaskError(f"task {names[status.argmax()]!r} has no estimate: {worst.message}")
-    return Parameters(names, basis, codes, theta)
 
 
-@in_float64
-def summary(model: Model) -> list[TaskSummary]:
-    """A line for each task, in order of arrival."""
+def find(model: Model, task: Any, allow_new: bool = False) -> tuple[str, Task]:
+    """A task's id as text, and its record."""
     require_model(model)
-    found = model.method.estimate(model.library, list(model.tasks.values()))
-    lines = []
-    for (name, task), theta, status in zip(
-        model.tasks.items(), found.theta, found.status, strict=True
-    ):
-        a, b, _, phi, rows = map(np.asarray, task.moments)
-        mean_value = float(phi @ theta / rows) if rows else np.nan
-        loss = float(np.sum((b - a @ theta) ** 2) / (b @ b or 1)) if rows else np.nan
-        worst = max(task.status, Status(int(status)))
-        lines.append(TaskSummary(name, int(rows), task.gamma, mean_value, loss, worst))
-    return lines
+    name = _columns.task_id(task)
+    record = model.tasks.get(name)
+    if record is not None and record.moments.rows:
+        return name, record
+    if allow_new:
+        return name, model.method.newcomer(model.library, model.blank_task())
+    if record is not None:
+        raise TaskError(f"task {name!r} has no estimate: {record.status.message}")
+    raise unknown_task(model, name)
 
 
-def _known(model: Model, name: str) -> Task:
-    if name not in model.tasks:
-        close = difflib.get_close_matches(name, model.tasks, 1)
-        hint = f"did you mean {close[0]!r}?" if close else "add its rows with update or adapt"
-        raise TaskError(f"the model has no task {name!r}; {hint}")
-    task = model.tasks[name]
-    if not task.moments.rows:
-        raise TaskError(f"task {name!r} has no estimate: {task.status.message}")
-    return task
+def unknown_task(model: Model, name: str) -> TaskError:
+    """The error for an id that the model lacks."""
+    close = difflib.get_close_matches(name, model.tasks, 1)
+    hint = f"; did you mean {close[0]!r}?" if close else ""
+    return TaskError(f"the model has no task {name!r}{hint}")
 
 
-def _states(model: Model, name: str, obs: ArrayLike) -> np.ndarray:
+def estimates(model: Model, records: dict[str, Task]) -> Estimates:
+    """The tasks' estimates, none of which has failed."""
+    found = model.method.estimate(model.library, list(records.values()))
+    if (worst := Status(int(found.status.max()))).failed:
+        name = list(records)[found.status.argmax()]
+        raise TaskError(f"task {name!r} has no estimate: {worst.message}")
+    return found
+
+
+def _intervals(
+    model: Model, name: str, record: Task, runs: Iterable[np.ndarray], level: float
+) -> Interval:
+    if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
+        raise SettingError(f"level must be between 0 and 1, such as 0.9, not {level!r}")
+    covariance = model.method.covariance(model.library, record)
+    [theta] = estimates(model, {name: record}).theta
+    parts = [(phi @ theta, np.vecdot(phi @ covariance, phi)) for phi in runs]
+    values, variances = map(np.concatenate, zip(*parts, strict=True))
+    reach = statistics.NormalDist().inv_cdf(0.5 + level / 2) * np.sqrt(np.maximum(variances, 0))
+    return Interval(values, values - reach, values + reach)
+
+
+def _features(model: Model, name: str, obs: ArrayLike) -> Iterator[np.ndarray]:
+    """φ of checked observations, a run of rows at a time."""
     if model.obs_names and set(model.obs_names) <= set(getattr(obs, "columns", ())):
         obs = obs[list(model.obs_names)]  # type: ignore[call-overload, index]
     states = _columns.matrix("obs", obs)
     if states.shape[1] != model.obs_dim:
         raise LogsError(f"obs must have shape [n, {model.obs_dim}], not {np.shape(obs)}")
-    _columns.Table([name], np.zeros(len(states), int)).require_finite(
-        "obs", states, model.obs_names
-    )
-    return states
+    table = _columns.Table([name], np.zeros(len(states), int))
+    table.require_finite("obs", states, model.obs_names)
+    for start in range(0, len(states) or 1, _ROWS_PER_CALL):
+        run = states[start : start + _ROWS_PER_CALL]
+        padded = np.pad(run, ((0, power_of_two(len(run)) - len(run)), (0, 0)))
+        yield np.asarray(_phi(model.features, padded))[: len(run)]
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -16,6 +16,7 @@ class Transitions(NamedTuple):
         next_phi: Features of the next state.
         discount: γ, or 0 where the episode terminated. A time limit keeps γ.
         ratio: Importance ratio, target over behaviour probability; 1 on-policy.
+        follows: True where a row continues the trajectory of the row before it.
         mask: False on padding, whose other fields may hold anything, NaN included.
     """
 
@@ -24,6 +25,7 @@ class Transitions(NamedTuple):
     next_phi: Float[Array, "*rows d"]
     discount: Float[Array, "*rows"]
     ratio: Float[Array, "*rows"]
+    follows: Bool[Array, "*rows"]
     mask: Bool[Array, "*rows"]
 
 
@@ -34,6 +36,7 @@ def transitions(
     discount: ArrayLike,
     *,
     ratio: ArrayLike = 1.0,
+    follows: ArrayLike = False,
     mask: ArrayLike = True,
 ) -> Transitions:
     """Build `Transitions` in the dtype of `phi`, broadcasting scalars over the rows.
@@ -53,6 +56,7 @@ def transitions(
         next_phi=jnp.asarray(next_phi, features.dtype),
         discount=per_row(discount),
         ratio=per_row(ratio),
+        follows=per_row(follows, jnp.dtype(bool)),
         mask=per_row(mask, jnp.dtype(bool)),
     )
 
@@ -66,6 +70,7 @@ def without_padding(rows: Transitions) -> Transitions:
         next_phi=jnp.where(continues[..., None], rows.next_phi, 0),
         discount=jnp.where(rows.mask, rows.discount, 0),
         ratio=jnp.where(rows.mask, rows.ratio, 0),
+        follows=rows.follows,
         mask=rows.mask,
     )
 

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from gtdella_jax import _lapack
 from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise
 from gtdella_jax.status import Status, flag
 from gtdella_jax.td.objective import Solution, loss
@@ -29,7 +30,7 @@ def solve_exact(moments: Moments) -> Solution:
     row = nonzero(size)
     # A feature that is active only in successors has a column in A, but no size in C.
     column = nonzero(jnp.maximum(size, jnp.abs(a / row[:, None]).max(0)))
-    left, values, right_t = jnp.linalg.svd(a / jnp.outer(row, column))
+    left, values, right_t = _lapack.svd(a / jnp.outer(row, column))
     left, right = left / row[:, None], right_t.T / column[:, None]
     null = values <= 4 * len(b) * epsilon(a) * jnp.maximum(values[0], 1)
 
@@ -50,5 +51,5 @@ def _project_out(
     vector: Float[Array, " d"], columns: Float[Array, "d d"], trailing: Bool[Array, " d"]
 ) -> Float[Array, " d"]:
     """Remove from `vector` its part in the span of the marked last columns."""
-    basis, _ = jnp.linalg.qr(columns[:, ::-1])
+    basis = _lapack.orthonormal(columns[:, ::-1])
     return vector - basis @ jnp.where(trailing[::-1], vector @ basis, 0)

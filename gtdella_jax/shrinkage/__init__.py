@@ -1,0 +1,42 @@
+"""The default estimator: θ = m + Ls + r, with as much sharing as the data support.
+
+It keeps ELLA's alternation. The task step (`estimate`) weighs a task's moments against a
+`Prior`; the library step (`tally`, then `advance`) learns that prior from the tasks. `fit` runs
+both on stacked tasks. Every function is pure, and works under `jit`, `vmap` and `scan`.
+"""
+
+from gtdella_jax.shrinkage.evidence import (
+    Errors,
+    Evidence,
+    Noise,
+    empty_evidence,
+    error_sums,
+    evidence,
+    noise_sums,
+)
+from gtdella_jax.shrinkage.library import advance, fit, learn, start
+from gtdella_jax.shrinkage.prior import Pool, Prior, pool
+from gtdella_jax.shrinkage.tallies import Tally, tally
+from gtdella_jax.shrinkage.task import Estimate, covariance, estimate
+
+__all__ = [
+    "Errors",
+    "Estimate",
+    "Evidence",
+    "Noise",
+    "Pool",
+    "Prior",
+    "Tally",
+    "advance",
+    "covariance",
+    "empty_evidence",
+    "error_sums",
+    "estimate",
+    "evidence",
+    "fit",
+    "learn",
+    "noise_sums",
+    "pool",
+    "start",
+    "tally",
+]

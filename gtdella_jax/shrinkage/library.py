@@ -1,0 +1,152 @@
+"""The library step: a new prior from a tally of the tasks."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from gtdella_jax import _lapack, td
+from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
+from gtdella_jax.shrinkage._linalg import damped_inverse, inverse_root, sandwich
+from gtdella_jax.shrinkage.evidence import Evidence, evidence
+from gtdella_jax.shrinkage.prior import Pool, Prior, pool, variance_floor
+from gtdella_jax.shrinkage.spectrum import split
+from gtdella_jax.shrinkage.tallies import NoiseTally, Tally, tally
+from gtdella_jax.shrinkage.task import Estimate, estimate
+
+# Rounds before the noise's shape is measured, and after.
+FIRST_ROUNDS = 4
+SECOND_ROUNDS = 6
+_MAX_HEAVINESS = 30
+# Until the noise is measured, assume that it has heavy tails.
+_UNMEASURED_HEAVINESS = 10
+
+
+@precise
+def start(pooled: Pool) -> Prior:
+    """A vague prior around the pooled LSTD solution."""
+    a, b, c, gamma, reward_square = (total / nonzero(pooled.weight) for total in pooled[2:])
+    one = jnp.ones_like(gamma)
+    mean = td.solve_exact(td.Moments(a, b, c, jnp.zeros_like(b), one)).theta
+    whiten, unwhiten, seen = _white_frame(c)
+    scale = mean @ c @ mean + reward_square
+    scale += variance_floor(scale)
+    return Prior(
+        mean=mean,
+        a=a,
+        c=c,
+        shape=c,
+        gamma=gamma,
+        variance=reward_square + variance_floor(scale),
+        heaviness=_UNMEASURED_HEAVINESS * one,
+        whiten=whiten,
+        unwhiten=unwhiten,
+        loadings=jnp.zeros_like(c),
+        residual=jnp.diag(seen * scale / nonzero(seen.sum(dtype=c.dtype))),
+        uncertainty=jnp.zeros_like(c),
+        tasks=pooled.tasks,
+    )
+
+
+@precise
+def advance(prior: Prior, sums: Tally) -> Prior:
+    """One round of Fisher scoring in m and P, from a tally of all tasks under `prior`.
+
+    If the arithmetic fails, `prior` comes back unchanged.
+    """
+    count = nonzero(sums.pool.tasks)
+    score, slope, scatter, precision, unevenness = (total / count for total in sums[2:])
+    # In these coordinates the mean precision Q̄ is the identity.
+    out, into, live = inverse_root(precision)
+    score, slope, scatter, unevenness = (
+        score @ out,
+        *(sandwich(out.T, matrix) for matrix in (slope, scatter, unevenness)),
+    )
+    mean = prior.mean + prior.whiten @ (out @ (damped_inverse(slope, 1e-2) @ score))
+    uncertainty = out @ out.T / count
+
+    # The step treats the tasks as equals that tell as much about P as the real ones. With the
+    # covariance of such a task as the identity, `noise` is what it has besides P.
+    values, vectors = _lapack.eigh(unevenness)
+    stretch = jnp.maximum(values, 1) ** 0.25
+    to_equal = vectors @ (stretch[:, None] * vectors.T) * live[None, :]
+    from_equal = vectors @ (vectors.T / stretch[:, None]) * live[None, :]
+    identity = jnp.diag(live.astype(score.dtype))
+    centred = (scatter - jnp.outer(score, score)) * count / jnp.maximum(count - 1, 1)
+    scatter = identity + sandwich(from_equal, centred - identity)
+    out, into = out @ from_equal, to_equal @ into
+    spread = prior.loadings @ prior.loadings.T + prior.residual
+    values, vectors = _lapack.eigh(identity - sandwich(into, spread))
+    noise = sandwich(identity @ vectors, jnp.diag(jnp.maximum(values, epsilon(values) ** 0.5)))
+    shapes = jax.vmap(sandwich, (None, 0))(into, _residual_shapes(prior))
+    found = split(scatter, noise, shapes, sums.pool.tasks, live)
+
+    # The pool has moved, and the white coordinates with it.
+    fresh = _with_noise(start(sums.pool), prior, sums.noise)
+    carry = fresh.unwhiten @ prior.whiten
+    eye = jnp.eye(len(mean), dtype=mean.dtype)
+    newly_seen = eye - carry @ prior.unwhiten @ fresh.whiten
+    loadings = carry @ out @ found.loadings
+    residual = sandwich(carry @ out, found.residual)
+    # Without noise the residual can vanish; this keeps P's condition number within reach.
+    least = epsilon(eye) ** 0.5 * ((loadings**2).sum() + jnp.trace(residual)) / len(eye)
+    residual += least * eye + sandwich(newly_seen, fresh.residual) * len(eye)
+    learned = fresh._replace(
+        mean=mean, loadings=loadings, residual=residual, uncertainty=sandwich(carry, uncertainty)
+    )
+    # One task says nothing of how tasks differ, so its prior stays wide around its LSTD solution.
+    alone = fresh._replace(residual=fresh.residual + 100 * sandwich(carry @ out, noise))
+    new = select(sums.pool.tasks > 1.5, learned, alone)
+    return select(all_finite(new) & (sums.pool.tasks > 0), new, prior)
+
+
+def learn(prior: Prior, tasks: Evidence, rounds: int) -> Prior:
+    """Alternate `tally` and `advance` on stacked tasks."""
+    return jax.lax.fori_loop(0, rounds, lambda _, old: advance(old, tally(old, tasks)), prior)
+
+
+def fit(rows: td.Transitions) -> tuple[Prior, Estimate]:
+    """The whole estimator, on transitions with the leading axes [task, row].
+
+    >>> from gtdella_jax import shrinkage
+    >>> one = jnp.ones((3, 200, 1))
+    >>> rewards = jnp.broadcast_to(jnp.array([[1.0], [2.0], [3.0]]), (3, 200))
+    >>> prior, found = jax.jit(shrinkage.fit)(td.transitions(one, rewards, one, 0.5))
+    >>> [round(float(theta), 1) for theta in found.theta[:, 0]]
+    [2.0, 4.0, 6.0]
+    """
+    estimates = jax.vmap(estimate, (None, 0))
+    tasks = jax.vmap(evidence)(rows)
+    prior = learn(start(pool(tasks)), tasks, FIRST_ROUNDS)
+    tasks = jax.vmap(evidence)(rows, estimates(prior, tasks).theta)
+    prior = learn(prior, tasks, SECOND_ROUNDS)
+    return prior, estimates(prior, tasks)
+
+
+def _white_frame(c: Array) -> tuple[Array, Array, Array]:
+    return inverse_root(c, epsilon(c) ** (2 / 3))
+
+
+def _residual_shapes(prior: Prior) -> Array:
+    """The ways that tasks may differ without structure: in values, in weights, and like noise."""
+    power = jnp.diagonal(prior.c)
+    weights = sandwich(prior.unwhiten, jnp.diag(1 / nonzero(power)))
+    response = damped_inverse(sandwich(prior.whiten.T, prior.a), 1e-4)
+    like_noise = sandwich(response @ prior.whiten.T, prior.shape)
+    return jnp.stack([jnp.eye(len(power), dtype=power.dtype), weights, like_noise])
+
+
+def _with_noise(fresh: Prior, old: Prior, sums: NoiseTally) -> Prior:
+    """`fresh` with the typical noise that the tally shows."""
+    count = nonzero(fresh.tasks)
+    # Each task's variance leans on the old one, so their mean moves only part of the way.
+    change = jnp.expm1(sums.log_ratio / count) / jnp.maximum(sums.own_share / count, 1e-3)
+    variance = old.variance * jnp.maximum(1 + change, 0.01)
+    kurtosis = count * sums.fourth / nonzero(sums.second**2)
+    # Errors that are only rounding have no shape worth keeping.
+    real = sums.second / (sums.second + 1e-3 * count)
+    heaviness = jnp.clip(real * (kurtosis - 1) / 2, 1, _MAX_HEAVINESS)
+    heaviness = jnp.where(sums.independent > 0, heaviness, old.heaviness)
+    share = real * sums.independent / (sums.independent + 2 * len(old.mean))
+    shape = fresh.c + jnp.minimum(share, 0.999) * (sums.shape / nonzero(sums.weight) - fresh.c)
+    floor = variance_floor(fresh.mean @ fresh.c @ fresh.mean)
+    return fresh._replace(shape=shape, variance=jnp.maximum(variance, floor), heaviness=heaviness)

@@ -1,0 +1,105 @@
+"""The library: what a task is expected to be like before its rows are seen."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
+from gtdella_jax.shrinkage.evidence import Evidence
+from gtdella_jax.shrinkage.trust import gross_sizes, trust
+
+# A task of this many rows a feature has half the say in the pool of an endless one.
+_HALF_WEIGHT_ROWS = 10
+
+
+class Prior(NamedTuple):
+    """θ ~ N(mean, P), and the typical task's dynamics and noise.
+
+    P = loadings·loadingsᵀ + residual + uncertainty is held in white coordinates, in which the
+    pooled C is the identity. So a variance there is a variance of values.
+
+    Attributes:
+        mean: m.
+        a: The pooled A.
+        c: The pooled C.
+        shape: The pooled Cov(δφ) / Var(δ).
+        gamma: The pooled discount.
+        variance: A typical task's Var(δ).
+        heaviness: (kurtosis − 1) / 2 of δ, at least 1: the rows it takes to tell as much about
+            a variance as one Gaussian row.
+        whiten: θ = whiten · white. Its columns are zero for directions that no task has visited.
+        unwhiten: Its inverse on the other directions.
+        loadings: L, with zero columns beyond its rank.
+        residual: The covariance of r.
+        uncertainty: The covariance of the error in m.
+        tasks: The number of tasks that it was learned from, less the distrusted.
+    """
+
+    mean: Float[Array, "*libraries d"]
+    a: Float[Array, "*libraries d d"]
+    c: Float[Array, "*libraries d d"]
+    shape: Float[Array, "*libraries d d"]
+    gamma: Float[Array, "*libraries"]
+    variance: Float[Array, "*libraries"]
+    heaviness: Float[Array, "*libraries"]
+    whiten: Float[Array, "*libraries d d"]
+    unwhiten: Float[Array, "*libraries d d"]
+    loadings: Float[Array, "*libraries d d"]
+    residual: Float[Array, "*libraries d d"]
+    uncertainty: Float[Array, "*libraries d d"]
+    tasks: Float[Array, "*libraries"]
+
+    @property
+    @precise
+    def basis(self) -> Array:
+        """L in the features' own coordinates."""
+        return self.whiten @ self.loadings
+
+
+class Pool(NamedTuple):
+    """Weighted sums of tasks' means. Pools merge by addition."""
+
+    weight: Float[Array, ""]
+    tasks: Float[Array, ""]
+    a: Float[Array, "d d"]
+    b: Float[Array, " d"]
+    c: Float[Array, "d d"]
+    gamma: Float[Array, ""]
+    reward_square: Float[Array, ""]
+
+
+def cleaned(tasks: Evidence) -> tuple[Evidence, Bool[Array, " tasks"]]:
+    """Stacked tasks with any that is not finite turned into padding, and which are real."""
+    present = jax.vmap(all_finite)(tasks) & (tasks.moments.rows > 0)
+    return jax.vmap(select)(present, tasks, jax.tree.map(jnp.zeros_like, tasks)), present
+
+
+def pool_weights(tasks: Evidence, trusted: Float[Array, " tasks"]) -> Float[Array, " tasks"]:
+    """Short tasks count by their rows, and long ones equally."""
+    rows, d = tasks.moments.rows, tasks.moments.sum_b.shape[-1]
+    return trusted * rows / (rows + _HALF_WEIGHT_ROWS * d)
+
+
+@precise
+def pool(tasks: Evidence, trusted: Float[Array, " tasks"] | None = None) -> Pool:
+    """Pool stacked tasks. By default, those of a grossly different scale are left out."""
+    tasks, present = cleaned(tasks)
+    trusted = trust(gross_sizes(tasks), present) if trusted is None else trusted
+    moments, weight = tasks.moments, pool_weights(tasks, trusted)
+    per_row = weight / nonzero(moments.rows)
+    return Pool(
+        weight=weight.sum(),
+        tasks=trusted.sum(),
+        a=jnp.tensordot(per_row, moments.sum_a, 1),
+        b=per_row @ moments.sum_b,
+        c=jnp.tensordot(per_row, moments.sum_c, 1),
+        gamma=weight @ tasks.gamma,
+        reward_square=per_row @ tasks.errors.reward_reward,
+    )
+
+
+def variance_floor(scale: Array) -> Array:
+    """The least variance of δ that is believed beside squared values of this scale."""
+    return epsilon(scale) ** (5 / 8) * scale + float(jnp.finfo(scale.dtype).tiny) ** 0.25
