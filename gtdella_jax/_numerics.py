@@ -68,3 +68,20 @@ def subtract(first: T, second: T) -> T:
 def take(tree: T, index: Any) -> T:
     """Index the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def map_present(function: Callable[[Any], T], stacked: Any, present: Array) -> T:
+    """`vmap` for a heavy function of one task, giving zeros for the tasks that are not present.
+
+    A CPU gains nothing from batching such work, so there it is a loop that skips the padding.
+    """
+    function = jax.jit(function)  # so that it is traced once
+    shapes = jax.eval_shape(function, take(stacked, 0))
+    zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), shapes)
+
+    def one(task: tuple[Any, Array]) -> T:
+        return jax.lax.cond(task[1], function, lambda _: zeros, task[0])
+
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(one, (stacked, present))
+    return jax.vmap(one)((stacked, present))

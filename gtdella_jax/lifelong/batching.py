@@ -64,5 +64,9 @@ def zeros(shapes: T) -> T:
 
 def map_tasks(function: Callable[[Any], T], records: Sequence[Any], d: int) -> T:
     """Apply a function of stacked records to all of them, and stack the results on the host."""
-    parts = [jax.device_get(function(stack(run, size))) for run, size in batches(records, d)]
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(records)], *parts)
+    return joined([function(stack(run, size)) for run, size in batches(records, d)], len(records))
+
+
+def joined(parts: Sequence[T], count: int) -> T:
+    """Batches' results end to end on the host, without the last one's padding."""
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)

@@ -39,7 +39,7 @@ class Task(NamedTuple):
 
 
 class Estimates(NamedTuple):
-    """Stacked tasks' weights θ = m + Ls + r, each one's chance of being a stranger, and `Status`."""
+    """Stacked tasks' θ = m + Ls + r, each one's chance of being a stranger, and `Status`."""
 
     mean: np.ndarray
     basis: np.ndarray

@@ -78,7 +78,7 @@ def average_value(
         total, count = np.asarray(record.moments.sum_phi), float(record.moments.rows)
     else:
         runs = [(phi.sum(0), len(phi)) for phi in _features(model, name, obs)]
-        total, count = map(sum, zip(*runs, strict=True))
+        total, count = np.sum([run[0] for run in runs], 0), sum(run[1] for run in runs)
         if not count:
             raise LogsError("obs is empty, so there is nothing to average")
     found = _intervals(model, name, record, [total[None] / count], level)

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from gtdella_jax import shrinkage, td
-from gtdella_jax._numerics import add
+from gtdella_jax._numerics import add, map_present
 from gtdella_jax.errors import SettingError
-from gtdella_jax.lifelong.batching import frozen, map_tasks, stack, zeros
+from gtdella_jax.lifelong.batching import capacity, frozen, joined, stack, zeros
 from gtdella_jax.lifelong.model import Estimates, Method, Model, Task
 from gtdella_jax.lifelong.passes import fold
 from gtdella_jax.logs import Logs
@@ -95,7 +96,7 @@ class Shrinkage(Method):
         if afresh:
             library = _finish(library, _members(model, changed))
         elif learn and not all(task.status.failed for task in changed.values()):
-            # The same work for each new task as in a fit, and a second round while rounds are cheap.
+            # As much work for each new task as in a fit, and more while a round is one batch.
             steps = math.ceil(SECOND_ROUNDS * len(changed) / _BATCH) + (size <= _BATCH)
             library = _sweep(library, _members(model, changed), steps)
         return library, changed
@@ -106,14 +107,14 @@ class Shrinkage(Method):
 
     def estimate(self, library: Library, tasks: Sequence[Task]) -> Estimates:
         prior = library.prior
-        each = functools.partial(_estimates, prior)
-        theta, codes, residuals, stranger, status = map_tasks(
-            each, [_evidence(task) for task in tasks], len(prior.mean)
-        )
+        size, parts = min(_BATCH, capacity(len(prior.mean))), []
+        for first in range(0, len(tasks), size):
+            run = [_evidence(task) for task in tasks[first : first + size]]
+            parts.append(_estimates(prior, stack(run, size), np.arange(size) < len(run)))
+        theta, codes, residuals, stranger, status = joined(parts, len(tasks))
+        mean, basis = map(np.array, _parts(prior))
         used = np.asarray(prior.loadings).any(0)
-        basis = np.asarray(prior.whiten) @ np.asarray(prior.loadings)[:, used]
-        mean = np.array(prior.mean)
-        return Estimates(mean, basis, codes[:, used], residuals, theta, stranger, status)
+        return Estimates(mean, basis[:, used], codes[:, used], residuals, theta, stranger, status)
 
     def covariance(self, library: Library, task: Task) -> np.ndarray:
         return np.asarray(_covariance(library.prior, _evidence(task)))
@@ -139,7 +140,8 @@ class Shrinkage(Method):
 
 
 def _evidence(task: Task) -> shrinkage.Evidence:
-    return shrinkage.Evidence(task.moments, *task.state, np.float64(task.gamma))  # type: ignore[arg-type]
+    gamma: Any = np.float64(task.gamma)
+    return shrinkage.Evidence(task.moments, task.state.errors, task.state.noise, gamma)
 
 
 def _checked(task: Task) -> Task:
@@ -158,7 +160,7 @@ def _members(model: Model, changed: Mapping[str, Task]) -> list[Task]:
 def _batch(members: Sequence[Task], first: int, stride: int) -> shrinkage.Evidence:
     """Every `stride`-th member. Unlike a run of neighbours, that is a fair sample."""
     chosen = [task.contribution or _evidence(task) for task in members[first::stride][:_BATCH]]
-    return stack(chosen, _SMALL if len(members) <= _SMALL else _BATCH)
+    return stack(chosen, _BATCH)
 
 
 def _stride(members: Sequence[Task], size: int = _BATCH) -> int:
@@ -195,7 +197,7 @@ def _sweep(library: Library, members: Sequence[Task], steps: int) -> Library:
     for _ in range(steps):
         prior, tally, stride, done = library
         stride = int(stride) or _stride(members)
-        tally = _add(tally, _tally(prior, _batch(members, int(done), stride)))
+        tally = _merge(tally, _tally(prior, _batch(members, int(done), stride)))
         library = Library(prior, tally, np.int64(stride), done + 1)
         if library.done == stride:
             library = _restarted(library, _advance(prior, tally))
@@ -213,6 +215,8 @@ def _add_noise(carry: tuple, rows: td.Transitions) -> tuple:
 
 
 _add = jax.jit(add)
+_merge = jax.jit(shrinkage.merge)
+_parts = jax.jit(shrinkage.parts)
 _pool = jax.jit(shrinkage.pool)
 _start = jax.jit(shrinkage.start)
 _tally = jax.jit(shrinkage.tally)
@@ -221,15 +225,17 @@ _covariance = jax.jit(shrinkage.covariance)
 
 
 @jax.jit
-def _estimates(prior: shrinkage.Prior, tasks: shrinkage.Evidence) -> shrinkage.Estimate:
-    return jax.lax.map(functools.partial(shrinkage.estimate, prior), tasks, batch_size=8)
+def _estimates(
+    prior: shrinkage.Prior, tasks: shrinkage.Evidence, present: Array
+) -> shrinkage.Estimate:
+    return map_present(functools.partial(shrinkage.estimate, prior), tasks, present)
 
 
 @functools.cache
 def _empty(d: int) -> tuple[Library, State, shrinkage.Evidence]:
     def shapes() -> tuple[Library, State, shrinkage.Evidence]:
         task = shrinkage.empty_evidence(d)
-        tasks = jax.tree.map(lambda leaf: leaf[None], task)
+        tasks = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (_BATCH, *leaf.shape)), task)
         prior, count = shrinkage.start(shrinkage.pool(tasks)), jnp.zeros((), int)
         library = Library(prior, shrinkage.tally(prior, tasks), count, count)
         return library, State(task.errors, task.noise), task

@@ -15,8 +15,8 @@ from gtdella_jax.shrinkage.evidence import (
     noise_sums,
 )
 from gtdella_jax.shrinkage.library import advance, fit, learn, start
-from gtdella_jax.shrinkage.prior import Pool, Prior, pool
-from gtdella_jax.shrinkage.tallies import Tally, tally
+from gtdella_jax.shrinkage.prior import Pool, Prior, parts, pool
+from gtdella_jax.shrinkage.tallies import Tally, merge, tally
 from gtdella_jax.shrinkage.task import Estimate, covariance, estimate
 
 __all__ = [
@@ -35,7 +35,9 @@ __all__ = [
     "evidence",
     "fit",
     "learn",
+    "merge",
     "noise_sums",
+    "parts",
     "pool",
     "start",
     "tally",

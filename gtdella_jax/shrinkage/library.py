@@ -6,6 +6,7 @@ from jaxtyping import Array
 
 from gtdella_jax import _lapack, td
 from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
+from gtdella_jax.shrinkage import sparsity
 from gtdella_jax.shrinkage._linalg import damped_inverse, inverse_root, sandwich
 from gtdella_jax.shrinkage.evidence import Evidence, evidence
 from gtdella_jax.shrinkage.prior import Pool, Prior, pool, variance_floor
@@ -43,6 +44,7 @@ def start(pooled: Pool) -> Prior:
         loadings=jnp.zeros_like(c),
         residual=jnp.diag(seen * scale / nonzero(seen.sum(dtype=c.dtype))),
         uncertainty=jnp.zeros_like(c),
+        sparsity=sparsity.dense(len(b), b.dtype),
         tasks=pooled.tasks,
     )
 
@@ -54,14 +56,14 @@ def advance(prior: Prior, sums: Tally) -> Prior:
     If the arithmetic fails, `prior` comes back unchanged.
     """
     count = nonzero(sums.pool.tasks)
-    score, slope, scatter, precision, unevenness = (total / count for total in sums[2:])
+    score, slope, scatter, precision, unevenness = (total / count for total in sums[2:7])
     # In these coordinates the mean precision Q̄ is the identity.
     out, into, live = inverse_root(precision)
     score, slope, scatter, unevenness = (
         score @ out,
         *(sandwich(out.T, matrix) for matrix in (slope, scatter, unevenness)),
     )
-    mean = prior.mean + prior.whiten @ (out @ (damped_inverse(slope, 1e-2) @ score))
+    shift = out @ (damped_inverse(slope, 1e-2) @ score)
     uncertainty = out @ out.T / count
 
     # The step treats the tasks as equals that tell as much about P as the real ones. With the
@@ -83,15 +85,20 @@ def advance(prior: Prior, sums: Tally) -> Prior:
     # The pool has moved, and the white coordinates with it.
     fresh = _with_noise(start(sums.pool), prior, sums.noise)
     carry = fresh.unwhiten @ prior.whiten
-    eye = jnp.eye(len(mean), dtype=mean.dtype)
+    eye = jnp.eye(len(shift), dtype=shift.dtype)
     newly_seen = eye - carry @ prior.unwhiten @ fresh.whiten
     loadings = carry @ out @ found.loadings
     residual = sandwich(carry @ out, found.residual)
     # Without noise the residual can vanish; this keeps P's condition number within reach.
     least = epsilon(eye) ** 0.5 * ((loadings**2).sum() + jnp.trace(residual)) / len(eye)
     residual += least * eye + sandwich(newly_seen, fresh.residual) * len(eye)
+    offsets = (sums.offsets - shift[None, :]) @ carry.T
     learned = fresh._replace(
-        mean=mean, loadings=loadings, residual=residual, uncertainty=sandwich(carry, uncertainty)
+        sparsity=sparsity.find(loadings, offsets, sums.trust),
+        mean=prior.mean + prior.whiten @ shift,
+        loadings=loadings,
+        residual=residual,
+        uncertainty=sandwich(carry, uncertainty),
     )
     # One task says nothing of how tasks differ, so its prior stays wide around its LSTD solution.
     alone = fresh._replace(residual=fresh.residual + 100 * sandwich(carry @ out, noise))

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float
 
 from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
 from gtdella_jax.shrinkage.evidence import Evidence
+from gtdella_jax.shrinkage.sparsity import Sparsity
 from gtdella_jax.shrinkage.trust import gross_sizes, trust
 
 # A task of this many rows a feature has half the say in the pool of an endless one.
@@ -34,6 +35,7 @@ class Prior(NamedTuple):
         loadings: L, with zero columns beyond its rank.
         residual: The covariance of r.
         uncertainty: The covariance of the error in m.
+        sparsity: The basis of L's span in which codes are sparse, if there is one.
         tasks: The number of tasks that it was learned from, less the distrusted.
     """
 
@@ -49,13 +51,17 @@ class Prior(NamedTuple):
     loadings: Float[Array, "*libraries d d"]
     residual: Float[Array, "*libraries d d"]
     uncertainty: Float[Array, "*libraries d d"]
+    sparsity: Sparsity
     tasks: Float[Array, "*libraries"]
 
-    @property
-    @precise
-    def basis(self) -> Array:
-        """L in the features' own coordinates."""
-        return self.whiten @ self.loadings
+
+@precise
+def parts(prior: Prior) -> tuple[Float[Array, " d"], Float[Array, "d d"]]:
+    """The m and L that go with `Estimate.code`, in the features' own coordinates."""
+    k = len(prior.sparsity.offset)
+    basis = prior.whiten @ prior.loadings
+    basis = basis.at[:, :k].set(basis[:, :k] @ prior.sparsity.mix)
+    return prior.mean - basis[:, :k] @ prior.sparsity.offset, basis
 
 
 class Pool(NamedTuple):

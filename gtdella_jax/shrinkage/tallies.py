@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from gtdella_jax import _lapack
-from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
+from gtdella_jax._numerics import add, all_finite, epsilon, map_present, nonzero, precise, select
 from gtdella_jax.shrinkage._linalg import inverse_root, sandwich
 from gtdella_jax.shrinkage.evidence import Evidence
 from gtdella_jax.shrinkage.prior import Pool, Prior, cleaned, pool, pool_weights
-from gtdella_jax.shrinkage.trust import SURPRISE, gross_sizes, trust
+from gtdella_jax.shrinkage.trust import DISTANCE, SURPRISE, gross_sizes, trust
 from gtdella_jax.shrinkage.view import noise_covariance, pilot, system, view
 
 
@@ -38,7 +38,7 @@ class NoiseTally(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """Sums over tasks, in the prior's white coordinates. Tallies of one prior merge by addition.
+    """Sums over tasks, in the prior's white coordinates. `merge` adds up those of one prior.
 
     A task's score is g = P⁻¹û, the gradient of its log-likelihood in m, and Q is g's covariance
     if the prior is right. The gradient in P is then ½(ggᵀ − Q).
@@ -51,6 +51,8 @@ class Tally(NamedTuple):
         scatter: Σ ggᵀ.
         precision: Σ Q.
         unevenness: Σ QQ̄⁻¹Q, which exceeds Σ Q where some tasks say much more than others.
+        offsets: Not a sum: the latest batch's estimates of θ − m, to look for sparsity in.
+        trust: Their weights.
     """
 
     pool: Pool
@@ -60,6 +62,13 @@ class Tally(NamedTuple):
     scatter: Float[Array, "d d"]
     precision: Float[Array, "d d"]
     unevenness: Float[Array, "d d"]
+    offsets: Float[Array, "batch d"]
+    trust: Float[Array, " batch"]
+
+
+def merge(first: Tally, second: Tally) -> Tally:
+    """The tally of both batches, which must be padded to one size."""
+    return add(first, second)._replace(offsets=second.offsets, trust=second.trust)
 
 
 class _Scored(NamedTuple):
@@ -76,12 +85,13 @@ class _Scored(NamedTuple):
 def tally(prior: Prior, tasks: Evidence) -> Tally:
     """Tally stacked tasks. Outliers are judged within the batch, so it should be a fair sample."""
     tasks, present = cleaned(tasks)
-    # A few tasks at a time bound the memory, and stay in a CPU's cache.
-    scored = jax.lax.map(lambda task: _score(prior, task), tasks, batch_size=8)
+    scored = map_present(lambda task: _score(prior, task), tasks, present)
     present &= jax.vmap(all_finite)(scored)
     scored = jax.vmap(select)(present, scored, jax.tree.map(jnp.zeros_like, scored))
 
     trusted = trust(jnp.vstack([gross_sizes(tasks)[:1], scored.error[None]]), present)
+    offsets = scored.score @ (prior.loadings @ prior.loadings.T + prior.residual)
+    trusted *= trust((offsets**2).sum(1)[None], present, DISTANCE)
     surprise = scored.surprise + _self_made(scored.score @ prior.loadings, trusted)
     surprise = jnp.maximum(surprise / nonzero(scored.directions), 1)
     trusted *= trust(surprise[None], present, SURPRISE)
@@ -103,6 +113,8 @@ def tally(prior: Prior, tasks: Evidence) -> Tally:
         scatter=scored.score.T @ (trusted[:, None] * scored.score),
         precision=precision,
         unevenness=jnp.einsum("tik,tjk->ij", trusted[:, None, None] * halves, halves),
+        offsets=offsets,
+        trust=trusted,
     )
 
 

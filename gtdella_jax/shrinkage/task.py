@@ -8,22 +8,24 @@ from jaxtyping import Array, Float, Int
 
 from gtdella_jax import _lapack
 from gtdella_jax._numerics import all_finite, nonzero, precise
+from gtdella_jax.shrinkage import sparsity
 from gtdella_jax.shrinkage._linalg import damped_inverse, sandwich
 from gtdella_jax.shrinkage.evidence import Evidence
-from gtdella_jax.shrinkage.prior import Prior
+from gtdella_jax.shrinkage.prior import Prior, parts
 from gtdella_jax.shrinkage.view import View, noise_covariance, pilot, system, view
 from gtdella_jax.status import Status, flag
 
-# The hypotheses about a task, as (prior probability, multiple of the library's covariance).
-# The last three add room to leave the library; see `_hypotheses`.
-_HYPOTHESES = ((0.66, 1.0), (0.14, 4.0), (0.14, 0.25), (0.02, 1.0), (0.02, 1.0), (0.02, 1.0))
-_FIRST_STRANGER = 3
+# The hypotheses about a task, as (prior odds, multiple of LLᵀ in its covariance). It may be a
+# stranger in one of three ways, or a member that lies as far out as most, further or nearer, or
+# a member with a sparse code, if the library has those.
+_HYPOTHESES = (*[(0.02, 1.0)] * 3, (0.66, 1.0), (0.14, 4.0), (0.14, 0.25), (5.0, 0.0))
+_STRANGERS = 3
 # For intervals, a task's own noise shape has half the weight at this many independent rows.
 _SANDWICH_ROWS = 20
 
 
 class Estimate(NamedTuple):
-    """θ = prior.mean + prior.basis · code + residual.
+    """θ = m + L · code + residual, for `m, L = parts(prior)`.
 
     `stranger` is the probability that the task does not come from the library's family.
     """
@@ -39,23 +41,27 @@ class Estimate(NamedTuple):
 def estimate(prior: Prior, task: Evidence) -> Estimate:
     """One task's weights: the estimates under a few hypotheses, averaged by their evidence."""
     seen = view(prior, task, prior.heaviness)
-    mixture = _mixture(seen, prior.heaviness)
+    mixture = _mixture(prior, seen)
     theta = seen.centre + seen.frame.to_theta @ (mixture.weights @ mixture.offsets)
     multiples = jnp.array([multiple for _, multiple in _HYPOTHESES], theta.dtype)
     code = (mixture.weights * multiples) @ mixture.scores @ seen.from_white @ prior.loadings
-    residual = theta - prior.mean - prior.whiten @ (prior.loadings @ code)
+    k = len(mixture.sparse_code)
+    leading = code[:k] + mixture.weights[-1] * mixture.sparse_code
+    code = code.at[:k].set(prior.sparsity.unmix @ leading + prior.sparsity.offset)
+    mean, basis = parts(prior)
+    residual = theta - mean - basis @ code
     status = jnp.maximum(
         flag((seen.frame.root == 0).any(), Status.RANK_DEFICIENT),
         flag(~all_finite(residual), Status.NOT_FINITE),
     )
-    return Estimate(theta, code, residual, mixture.weights[_FIRST_STRANGER:].sum(), status)
+    return Estimate(theta, code, residual, mixture.weights[:_STRANGERS].sum(), status)
 
 
 @precise
 def covariance(prior: Prior, task: Evidence) -> Float[Array, "d d"]:
     """The covariance of the error in `estimate`'s θ, about the task's TD fixed point."""
     seen = view(prior, task, prior.heaviness)
-    mixture = _mixture(seen, prior.heaviness)
+    mixture = _mixture(prior, seen)
     eye = jnp.eye(len(seen.y), dtype=seen.y.dtype)
     independent = task.noise.rows**2 / nonzero(task.noise.pairs)
     share = independent / (independent + _SANDWICH_ROWS * prior.heaviness)
@@ -64,31 +70,37 @@ def covariance(prior: Prior, task: Evidence) -> Float[Array, "d d"]:
     robust = seen._replace(shape=seen.shape + share * (own_shape - seen.shape))
     mean = mixture.weights @ mixture.offsets
 
-    def under(spread: Array, variance: Array, offset: Array) -> Array:
+    def under(spread: Array, variance: Array, offset: Array, more: Array) -> Array:
         gain = _lapack.solve(system(seen, spread, variance).T, seen.instrument @ spread).T
-        unexplained = sandwich(eye - gain @ seen.a, spread)
+        unexplained = sandwich(eye - gain @ seen.a, spread + more)
         noise = sandwich(gain, noise_covariance(robust, variance))
         return unexplained + noise + jnp.outer(offset - mean, offset - mean)
 
-    each = jax.vmap(under)(mixture.spreads, mixture.variances, mixture.offsets)
+    more = jnp.zeros_like(mixture.spreads).at[-1].set(mixture.sparse_spread)
+    each = jax.vmap(under)(mixture.spreads, mixture.variances, mixture.offsets, more)
     return sandwich(seen.frame.to_theta, jnp.tensordot(mixture.weights, each, 1))
 
 
 class _Mixture(NamedTuple):
-    """For each hypothesis: its probability, P, noise variance, estimate of u, and P⁻¹u."""
+    """For each hypothesis: its probability, P, noise variance, estimate of u, and P⁻¹u.
+
+    Under the last, P is the residual's alone, and the code has a mean and adds a covariance.
+    """
 
     weights: Array
     spreads: Array
     variances: Array
     offsets: Array
     scores: Array
+    sparse_code: Array
+    sparse_spread: Array
 
 
-def _hypotheses(seen: View) -> tuple[Array, Array]:
+def _hypotheses(prior: Prior, seen: View) -> tuple[Array, Array]:
     """The prior covariance and noise variance under each of `_HYPOTHESES`.
 
-    A stranger's extra covariance is as large as it takes to explain what the library left over,
-    through values or through rewards, or else to explain all of y.
+    A stranger's extra covariance is as large as it takes to explain all of y, or else what the
+    library left over, through values or through rewards.
     """
     member = pilot(seen, seen.spread, jnp.maximum(seen.variance, seen.floor))
     left_over = seen.y - seen.a @ member.offset
@@ -96,31 +108,53 @@ def _hypotheses(seen: View) -> tuple[Array, Array]:
     rewards = sandwich(damped_inverse(seen.dynamics, 1e-4), values)
 
     def explaining(y: Array, shape: Array) -> Array:
-        return shape * (y @ y) / nonzero(((seen.a @ shape) * seen.a).sum())
+        return seen.spread + shape * (y @ y) / nonzero(((seen.a @ shape) * seen.a).sum())
 
-    spreads = [multiple * seen.spread for _, multiple in _HYPOTHESES]
-    spreads[-3] += explaining(left_over, values)
-    spreads[-2] += explaining(left_over, rewards)
-    spreads[-1] += explaining(seen.y, values)
-    freest = pilot(seen, spreads[-1], member.variance)
-    return jnp.stack(spreads), jnp.stack([member.variance] * (len(spreads) - 1) + [freest.variance])
+    spreads = [
+        explaining(seen.y, values),
+        explaining(left_over, values),
+        explaining(left_over, rewards),
+        *(multiple * seen.spread for _, multiple in _HYPOTHESES[_STRANGERS:-1]),
+        sandwich(seen.from_white, prior.residual) + seen.novel_spread,
+    ]
+    freest = pilot(seen, spreads[0], member.variance)
+    return jnp.stack(spreads), jnp.full(len(spreads), member.variance).at[0].set(freest.variance)
 
 
-def _mixture(seen: View, heaviness: Array) -> _Mixture:
-    spreads, variances = _hypotheses(seen)
-    spare_rows = jnp.maximum(seen.rows - (seen.frame.root > 0).sum(), 0) / heaviness
+def _mixture(prior: Prior, seen: View) -> _Mixture:
+    spreads, variances = _hypotheses(prior, seen)
+    spare_rows = jnp.maximum(seen.rows - (seen.frame.root > 0).sum(), 0)
+    basis = seen.from_white @ prior.loadings[:, : len(prior.sparsity.offset)]
+    columns = jnp.column_stack([seen.y, seen.a @ basis])
 
-    def under(spread: Array, variance: Array) -> tuple[Array, Array, Array]:
-        score = _lapack.solve(system(seen, spread, variance), seen.y) @ seen.instrument
+    def judge(spread: Array, variance: Array) -> tuple[Array, Array]:
         expected = sandwich(seen.a, spread) + noise_covariance(seen, variance)
-        factor, standard = _lapack.half_solve(expected, seen.y)
-        deviance = standard @ standard + 2 * jnp.log(jnp.diagonal(factor)).sum()
+        factor, standard = _lapack.half_solve(expected, columns)
+        deviance = standard[:, 0] @ standard[:, 0] + 2 * jnp.log(jnp.diagonal(factor)).sum()
         # The variance must also suit the library, and the rows beyond those that y sums up.
-        deviance += seen.variance_rows / heaviness * (jnp.log(variance) + seen.variance / variance)
-        deviance += spare_rows * (jnp.log(variance) + variances[-1] / variance)
-        return spread @ score, score, deviance
+        fit = seen.variance_rows * (jnp.log(variance) + seen.variance / variance)
+        fit += spare_rows * (jnp.log(variance) + variances[0] / variance)
+        return -(deviance + fit / prior.heaviness) / 2, standard
 
-    offsets, scores, deviances = jax.vmap(under)(spreads, variances)
-    odds = jnp.log(jnp.array([chance for chance, _ in _HYPOTHESES], deviances.dtype))
-    weights = jax.nn.softmax(jnp.where(jnp.isnan(deviances), -jnp.inf, odds - deviances / 2))
-    return _Mixture(weights, spreads, variances, offsets, scores)
+    logs, standard = jax.vmap(judge)(spreads, variances)
+    y, effects = standard[-1, :, 0], standard[-1, :, 1:]
+    code, code_covariance, log_evidence = jax.lax.cond(
+        prior.sparsity.used,
+        lambda: sparsity.posterior(prior.sparsity, effects.T @ effects, y @ effects),
+        lambda: (0 * prior.sparsity.offset, 0 * prior.sparsity.mix, jnp.full_like(y[0], -jnp.inf)),
+    )
+    logs += jnp.log(jnp.array([odds for odds, _ in _HYPOTHESES], logs.dtype))
+    logs = logs.at[-1].add(log_evidence)
+    weights = jax.nn.softmax(jnp.where(jnp.isnan(logs), -jnp.inf, logs))
+
+    def solve(spread: Array, variance: Array, start: Array) -> tuple[Array, Array]:
+        matrix = system(seen, spread, variance)
+        score = _lapack.solve(matrix, seen.y - seen.a @ start) @ seen.instrument
+        return start + spread @ score, score
+
+    code, code_covariance = (jnp.where(weights[-1] > 0, x, 0) for x in (code, code_covariance))
+    starts = jnp.zeros(spreads.shape[:2], code.dtype).at[-1].set(basis @ code)
+    offsets, scores = jax.vmap(solve)(spreads, variances, starts)
+    return _Mixture(
+        weights, spreads, variances, offsets, scores, code, sandwich(basis, code_covariance)
+    )

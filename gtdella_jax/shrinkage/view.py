@@ -63,6 +63,7 @@ class View(NamedTuple):
         variance: The library's noise variance.
         variance_rows: How many rows that is worth.
         spread: The whole prior covariance of u.
+        novel_spread: Its part in novel directions, where it is as wide as any value could be.
     """
 
     frame: Frame
@@ -82,6 +83,7 @@ class View(NamedTuple):
     variance: Array
     variance_rows: Array
     spread: Array
+    novel_spread: Array
 
 
 def joint_frame(library_c: Array, task_c: Array) -> Frame:
@@ -145,6 +147,7 @@ def view(prior: Prior, task: Evidence, caution: Array) -> View:
     white = prior.loadings @ prior.loadings.T + prior.residual + prior.uncertainty
     horizon = 1 / jnp.maximum(1 - task.gamma, 1 / n)
     anything = value_square + jnp.trace(white) + jnp.maximum(error, floor) * horizon**2
+    novel_spread = jnp.diag(jnp.where(known, 0, anything))
     return View(
         frame=frame,
         from_white=from_white,
@@ -162,7 +165,8 @@ def view(prior: Prior, task: Evidence, caution: Array) -> View:
         floor=floor,
         variance=prior.variance,
         variance_rows=_VARIANCE_ROWS * caution,
-        spread=sandwich(from_white, white) + jnp.diag(jnp.where(known, 0, anything)),
+        spread=sandwich(from_white, white) + novel_spread,
+        novel_spread=novel_spread,
     )
 
 
