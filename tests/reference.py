@@ -52,10 +52,21 @@ def online_ella(arrivals, k, mu, lam):
     return current, {name: term[2] for name, term in terms.items()}
 
 
-def related_rows(rng, tasks, n=40, d=4, gamma=0.9, noise=0.1):
-    """`from_arrays` keywords for tasks whose true weights lie in a plane."""
+def true_weights(tasks, d=4):
+    """Weights on a line that misses the origin, so in a plane."""
     plane = np.random.default_rng(0).normal(size=(2, d))
-    theta = np.repeat([np.array([1, np.sin(t)]) @ plane for t in tasks], n, 0)
+    return np.array([np.array([1, np.sin(t)]) @ plane for t in tasks])
+
+
+def lstd(rows):
+    """One task's weights, from `related_rows`."""
+    discount = np.full(len(rows["obs"]), rows["gamma"])
+    return np.linalg.solve(*a_and_b(rows["obs"], rows["reward"], rows["next_obs"], discount))
+
+
+def related_rows(rng, tasks, n=40, d=4, gamma=0.9, noise=0.1):
+    """`from_arrays` keywords for tasks with the `true_weights`."""
+    theta = np.repeat(true_weights(tasks, d), n, 0)
     obs, next_obs = rng.normal(size=(2, len(theta), d))
     reward = ((obs - gamma * next_obs) * theta).sum(1) + noise * rng.normal(size=len(theta))
     task = np.repeat(tasks, n)

@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gtdella_jax as gj
 from gtdella_jax.features import Identity
 
-from .reference import assert_trees_close, related_logs, related_rows, select_rows
+from .reference import assert_trees_close, related_logs, related_rows, select_rows, true_weights
 
 EYE = np.eye(4)
-SETTINGS = {"paper": {"k": 2}, "batch": {"k": 2}}
+SETTINGS = {"shrinkage": {}, "paper": {"k": 2}, "batch": {"k": 2}}
 
 
 @pytest.fixture(params=SETTINGS)
@@ -35,12 +35,15 @@ def model(fit, rng):
 
 
 def test_a_new_task_is_learned_from_fewer_rows_than_features(model, rng):
-    truth = np.array([1, np.sin(20)]) @ np.random.default_rng(0).normal(size=(2, 4))
+    [truth], known = true_weights([20]), true_weights(range(8))
     adapted = gj.adapt(model, related_logs(rng, [20], n=3, noise=0))
     values = gj.predict(adapted, "20", EYE)
     assert type(values) is np.ndarray
     assert values.dtype == np.float64
-    assert_allclose(values, truth, atol=0.1)
+    if model.method.name == "shrinkage":  # it cannot tell from three rows that they are exact
+        assert np.linalg.norm(values - truth) < np.linalg.norm(known.mean(0) - truth) / 3
+    else:
+        assert_allclose(values, truth, atol=0.1)
 
 
 def test_adapt_leaves_the_library_and_the_other_tasks(model, rng):
@@ -115,8 +118,9 @@ def test_lengths_33_to_64_share_their_compilations(fit, rng):
 
 
 def test_tasks_keep_their_own_gamma(fit):
-    rows = {"task": ["a", "b"], "obs": EYE[[0, 0]], "reward": [1, 1], "next_obs": EYE[[0, 0]]}
-    model = fit(gj.from_arrays(**rows, gamma={"a": 0.5, "b": 0.9}, truncated=[1, 1]))
+    obs = EYE[[0] * 100]
+    rows = {"task": ["a", "b"] * 50, "obs": obs, "reward": [1] * 100, "next_obs": obs}
+    model = fit(gj.from_arrays(**rows, gamma={"a": 0.5, "b": 0.9}))
     assert_allclose([line.mean_value for line in gj.summary(model)], [2, 10], rtol=0.01)
     with pytest.raises(gj.LogsError, match=r"task 'b' has gamma 0\.9"):
         gj.adapt(model, gj.from_arrays(**rows, gamma=0.5))

@@ -28,6 +28,7 @@ def saved(logs):
 @pytest.mark.parametrize(
     "settings",
     [
+        {"features": "identity"},
         {"features": "rbf:2x2x1x1", "method": "paper", "k": 2},
         {"features": "identity", "method": "batch", "k": 2},
         {"features": "identity", "method": "paper", "k": 2, "solver": gj.GTD0(0.002, 0.1)},

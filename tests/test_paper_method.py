@@ -60,7 +60,7 @@ def test_after_any_history_the_sums_equal_those_rebuilt_from_the_rows(seed, meth
         if learn:
             contributed |= {str(task): system(so_far, task) for task in tasks}
 
-    codes = {name: model.tasks[name].state.term.code for name in contributed}
+    codes = {name: model.tasks[name].contribution.code for name in contributed}
     parts = [(codes[name], a.T @ a, a.T @ b, b @ b) for name, (a, b) in contributed.items()]
     rebuilt = (
         sum(np.einsum("i,j,ab->ijab", s, s, metric) for s, metric, _, _ in parts),
@@ -81,7 +81,7 @@ def test_the_sums_are_rebuilt_when_a_huge_term_leaves():
     model = fit(related_logs(rng, range(4)))
     for sign in (1, -1):  # the second visit cancels the first one's rewards
         model = gj.update(model, gj.from_arrays(**{**wild, "reward": sign * 1e7 * wild["reward"]}))
-    energy = sum(task.state.term.task.offset for task in model.tasks.values())
+    energy = sum(task.contribution.task.offset for task in model.tasks.values())
     assert_allclose(model.library.sums.energy, energy, rtol=1e-12)
 
 
@@ -125,9 +125,10 @@ def test_batch_reaches_a_lower_objective_than_online(x64):
     def objective(method):
         model = fit(logs, method=method, mu=1e-2, lam=1e-2)
         terms = jax.tree.map(
-            lambda *x: jax.numpy.stack(x), *(t.state.term for t in model.tasks.values())
+            lambda *x: jax.numpy.stack(x), *(t.contribution for t in model.tasks.values())
         )
-        return gj.ella.objective(model.library.basis, terms.code, terms.task, 1e-2, 1e-2)
+        basis = jax.numpy.asarray(model.library.basis)
+        return gj.ella.objective(basis, terms.code, terms.task, 1e-2, 1e-2)
 
     assert objective("batch") < objective("paper")
 

@@ -88,6 +88,8 @@ class Shrinkage(Method):
             elif task.member and task.contribution is None:
                 task = task._replace(contribution=_evidence(model.tasks[name]))
             changed[name] = _checked(task)
+        if all(task.status.failed for task in changed.values()):
+            return library, changed
 
         afresh = learn and (size := len(_members(model, changed))) <= max(_SMALL, 2 * len(changed))
         if afresh:
@@ -95,7 +97,7 @@ class Shrinkage(Method):
         changed |= self._with_noise(library, model, logs, changed)
         if afresh:
             library = _finish(library, _members(model, changed))
-        elif learn and not all(task.status.failed for task in changed.values()):
+        elif learn:
             # As much work for each new task as in a fit, and more while a round is one batch.
             steps = math.ceil(SECOND_ROUNDS * len(changed) / _BATCH) + (size <= _BATCH)
             library = _sweep(library, _members(model, changed), steps)

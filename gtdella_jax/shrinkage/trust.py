@@ -9,7 +9,7 @@ from gtdella_jax.shrinkage.evidence import Evidence
 
 # A task is distrusted at these multiples of the largest size that must be trusted.
 GROSS = 30.0
-DISTANCE = 10.0
+DISTANCE = 25.0
 SURPRISE = 3.0
 
 
