@@ -27,6 +27,8 @@ def solve_exact(moments: Moments) -> Solution:
     # LAPACK's SVD may not return on NaN.
     a, b, c = (jnp.where(finite, mean, 0) for mean in (moments.a, moments.b, moments.c))
     size = jnp.sqrt(jnp.diagonal(c))
+    # Without a limit, the far tails of unvisited RBFs would be scaled up until they overflow.
+    size = jnp.maximum(size, epsilon(a) ** (1 / 3) * size.max())
     row = nonzero(size)
     # A feature that is active only in successors has a column in A, but no size in C.
     column = nonzero(jnp.maximum(size, jnp.abs(a / row[:, None]).max(0)))
