@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 import gtdella_jax as gj
 from benchmarks.families import SCENARIOS, Family, Rows, Scenario, solve
@@ -71,16 +72,18 @@ def saving(errors: pd.DataFrame, rows: int) -> float:
 
 def plot(means: dict[str, pd.DataFrame]) -> Figure:
     """A panel for each scenario."""
-    height = -(-len(means) // 3)
-    figure = Figure(figsize=(11, 2.9 * height + 0.6), dpi=120, layout="constrained")
+    height = -(-len(means) // 5)
+    figure = Figure(figsize=(14, 2.9 * height + 0.6), dpi=120, layout="constrained")
     for i, (name, errors) in enumerate(means.items(), 1):
-        axes = figure.add_subplot(height, 3, i)
+        axes = figure.add_subplot(height, 5, i)
         for method, colour in COLOURS.items():
             style = {"lw": 2.5, "zorder": 3} if method == "default" else {"lw": 1.3}
             axes.loglog(errors.index, errors[method], ".-", color=colour, label=method, **style)
         axes.set_title(name)
         axes.set_xticks(ROWS, map(str, ROWS))
-        axes.xaxis.minorticks_off()
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("Transitions from the new task")
     figure.supylabel("RMS error of its values")

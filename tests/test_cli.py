@@ -41,6 +41,7 @@ def test_fit_prints_a_table_of_plain_text_and_saves_the_model(run):
     ("command", "message"),
     [
         (f"{FIT} --gamma 2 -o model.npz", "between 0 and 1"),
+        (f"{FIT} --gamma 0.5 --k 3 -o model.npz", "belong to method 'paper'"),
         (f"{FIT} --gamma 0.5 -o logs.csv", "is not a model"),
         (f"{FIT} --gamma 0.5 -o absent/model.npz", "no folder"),
         ("fit logs.csv --gamma 0.5 -o model.npz", "found no header"),

@@ -146,3 +146,12 @@ def test_the_core_follows_its_inputs_dtype_at_full_precision(rows):
     products = [line for line in lowered.as_text().splitlines() if "stablehlo.dot_general" in line]
     assert products
     assert [line for line in products if "HIGHEST" not in line] == []
+
+
+def test_the_far_tails_of_unvisited_bumps_do_not_overflow(x64):
+    states = np.random.default_rng(0).uniform(0, 0.4, 26)
+    phi = np.exp(-2 * (states[:, None] * 23 - np.arange(24)) ** 2)
+    sums = td.moments(td.transitions(phi[:-1], states[:-1], phi[1:], 0.9))
+    solution = td.solve_exact(sums)
+    assert solution.status == Status.RANK_DEFICIENT
+    assert solution.loss < 1e-9 * sums.b @ sums.b

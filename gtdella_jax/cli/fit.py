@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 from gtdella_jax import io, lifelong
 from gtdella_jax.cli import options
-from gtdella_jax.cli.terminal import say, show_table
+from gtdella_jax.cli.overview import show_tasks
+from gtdella_jax.cli.terminal import say
 from gtdella_jax.errors import ModelFileError
 
 _COLUMNS = "Columns"
@@ -46,7 +47,7 @@ def fit(
         str | None,
         Option(help="identity, linear, rbf, rbf:6 or rbf:3x2.", show_default="from the columns"),
     ] = None,
-    method: Annotated[str, Option(help="paper or batch.")] = "paper",
+    method: Annotated[str, Option(help="shrinkage, paper or batch.")] = "shrinkage",
     k: options.K = None,
     mu: options.Mu = None,
     lam: options.Lam = None,
@@ -75,24 +76,7 @@ def fit(
         status.update("Fitting")
         model = lifelong.fit(data, features, method=method, **settings)
         io.save_model(model, out)
-        lines = lifelong.summary(model)
-
-    show_table(
-        [task, "rows", "gamma", "mean value", "J / J(0)", "status"],
-        (
-            (
-                t.task,
-                t.rows,
-                f"{t.gamma:g}",
-                f"{t.mean_value:#.4g}",
-                f"{t.loss:.1e}",
-                t.status.label,
-            )
-            for t in lines
-        ),
-    )
-    for outcome in sorted({line.status for line in lines if line.status}):
-        say(f"{outcome.label}: {outcome.message}")
+    show_tasks(model, task)
     for reason, count in data.dropped.items():
         say(f"Rows dropped ({reason}): {count:,}")
     say(f"Features: {model.features} (d = {model.d}). Method: {method}. Saved {out}")
