@@ -1,10 +1,11 @@
 """The exact minimiser of J, which is the LSTD solution."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from gtdella_jax import _lapack
-from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise
+from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
 from gtdella_jax.status import Status, flag
 from gtdella_jax.td.objective import Solution, loss
 from gtdella_jax.td.sums import Moments
@@ -25,10 +26,29 @@ def solve_exact(moments: Moments) -> Solution:
     """
     finite = all_finite(moments)
     # LAPACK's SVD may not return on NaN.
-    a, b, c = (jnp.where(finite, mean, 0) for mean in (moments.a, moments.b, moments.c))
-    size = jnp.sqrt(jnp.diagonal(c))
-    # Without a limit, the far tails of unvisited RBFs would be scaled up until they overflow.
-    size = jnp.maximum(size, epsilon(a) ** (1 / 3) * size.max())
+    sound = select(finite, moments, jax.tree.map(jnp.zeros_like, moments))
+    size = jnp.sqrt(jnp.diagonal(sound.c))
+    # Equilibration can scale the far tails of unvisited RBFs up until they swamp the solution.
+    # If J is left high, a second attempt limits the scaling.
+    floors = jnp.array([0, epsilon(size) ** (1 / 3)], size.dtype) * size.max()
+
+    def unsolved(carry: tuple[Solution, Array]) -> Array:
+        best, tried = carry
+        retry = ~(best.loss <= epsilon(size) * sound.b @ sound.b) & (size.min() < floors[1])
+        return (tried == 0) | ((tried == 1) & retry)
+
+    def attempt(carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
+        best, tried = carry
+        found = _solve(sound, jnp.maximum(size, floors[tried]))
+        return select(found.loss < best.loss, found, best), tried + 1
+
+    none = Solution(0 * size, jnp.full_like(size[0], jnp.inf), jnp.int32(Status.NOT_FINITE))
+    best, _ = jax.lax.while_loop(unsolved, attempt, (none, jnp.int32(0)))
+    return select(finite, best, none)
+
+
+def _solve(moments: Moments, size: Float[Array, " d"]) -> Solution:
+    a, b = moments.a, moments.b
     row = nonzero(size)
     # A feature that is active only in successors has a column in A, but no size in C.
     column = nonzero(jnp.maximum(size, jnp.abs(a / row[:, None]).max(0)))
@@ -41,12 +61,7 @@ def solve_exact(moments: Moments) -> Solution:
     theta = right @ jnp.where(null, 0, (reachable @ left) / nonzero(values))
     theta = _project_out(theta, right, null)
 
-    value = loss(theta, moments)
-    status = jnp.maximum(
-        flag(null.any(), Status.RANK_DEFICIENT),
-        flag(~(finite & jnp.isfinite(value)), Status.NOT_FINITE),
-    )
-    return Solution(theta, value, status)
+    return Solution(theta, loss(theta, moments), flag(null.any(), Status.RANK_DEFICIENT))
 
 
 def _project_out(
