@@ -60,21 +60,29 @@ def add(first: T, second: T) -> T:
     return jax.tree.map(lambda a, b: a + b, first, second)
 
 
-def subtract(first: T, second: T) -> T:
-    """The difference of two pytrees."""
-    return jax.tree.map(lambda a, b: a - b, first, second)
-
-
 def take(tree: T, index: Any) -> T:
     """Index the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def map_present(function: Callable[[Any], T], stacked: Any, present: Array) -> T:
-    """`vmap` for a heavy function of one task, giving zeros for the tasks that are not present.
+def on_cpu() -> bool:
+    """Whether work goes to a CPU by default. This only chooses between equivalent forms."""
+    device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
+    return getattr(device, "platform", device) == "cpu"
+
+
+def map_present(
+    function: Callable[[Any], T], stacked: Any, present: Array, block: int | None = None
+) -> T:
+    """`vmap` for a heavy function of one task. What it gives for padding means nothing.
 
     A CPU gains nothing from batching such work, so there it is a loop that skips the padding.
+    A function that is itself a long loop of small steps does best in a `block` of a few tasks.
     """
+    if not on_cpu():
+        return jax.vmap(function)(stacked)
+    if block:
+        return jax.lax.map(function, stacked, batch_size=block)
     function = jax.jit(function)  # so that it is traced once
     shapes = jax.eval_shape(function, take(stacked, 0))
     zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), shapes)
@@ -82,6 +90,4 @@ def map_present(function: Callable[[Any], T], stacked: Any, present: Array) -> T
     def one(task: tuple[Any, Array]) -> T:
         return jax.lax.cond(task[1], function, lambda _: zeros, task[0])
 
-    if jax.default_backend() == "cpu":
-        return jax.lax.map(one, (stacked, present))
-    return jax.vmap(one)((stacked, present))
+    return jax.lax.map(one, (stacked, present))

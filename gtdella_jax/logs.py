@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from gtdella_jax import _columns
 from gtdella_jax.errors import LogsError
 
-CHUNK_ROWS = 2**16
+CHUNK_ROWS = 2**18
 
 
 class Rows(NamedTuple):

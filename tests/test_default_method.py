@@ -112,11 +112,11 @@ def test_one_task_at_a_time_is_nearly_as_good_as_one_fit(rng):
 
 
 def test_an_update_reads_no_more_tasks_as_the_library_grows(rng, monkeypatch):
-    from gtdella_jax.lifelong import shrinkage
+    from gtdella_jax.lifelong import rounds
 
     models = [fit(related_logs(rng, range(count), n=5)) for count in (128, 1280)]
-    read, evidence = [], shrinkage._evidence
-    monkeypatch.setattr(shrinkage, "_evidence", lambda task: read.append(1) or evidence(task))
+    read, evidence = [], rounds.evidence
+    monkeypatch.setattr(rounds, "evidence", lambda task: read.append(1) or evidence(task))
     counts = []
     for model in models:
         gj.update(model, related_logs(rng, [9999]))

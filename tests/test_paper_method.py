@@ -63,7 +63,7 @@ def test_after_any_history_the_sums_equal_those_rebuilt_from_the_rows(seed, meth
     codes = {name: model.tasks[name].contribution.code for name in contributed}
     parts = [(codes[name], a.T @ a, a.T @ b, b @ b) for name, (a, b) in contributed.items()]
     rebuilt = (
-        sum(np.einsum("i,j,ab->ijab", s, s, metric) for s, metric, _, _ in parts),
+        sum(np.einsum("i,j,ab->ijab", s, s, g) for s, g, _, _ in parts)[np.triu_indices(2)],
         sum(np.outer(s, h) for s, _, h, _ in parts),
         len(parts),
         sum(np.trace(metric) / 4 for _, metric, _, _ in parts),
@@ -138,7 +138,7 @@ def test_batch_reaches_a_lower_objective_than_online(x64):
     [
         ({"k": 0}, "k must be"),
         ({"k": 2.5}, "k must be"),
-        ({"k": 10**6}, "past the limit"),
+        ({"k": 10**6}, r"need about [\d,.]+ GB.*smaller k"),
         ({"mu": -1}, "mu must be"),
         ({"lam": np.nan}, "lam must be"),
         ({"solver": "newton"}, "unknown solver"),

@@ -12,9 +12,8 @@ def show_tasks(model: lifelong.Model, heading: str) -> None:
     def cells(line: lifelong.TaskSummary) -> list[object]:
         details = [f"{line.loss:.1e}"]
         if with_intervals:
-            _, low, high = lifelong.average_value(model, line.task) if line.rows else ["nan"] * 3
             shares = " ".join(f"{share:4.0%}" for share in line.shares)
-            details = [f"{float(low):#.4g} to {float(high):#.4g}", shares]
+            details = [f"{line.low:#.4g} to {line.high:#.4g}", shares]
         remark = "poorly explained" if line.poorly_explained else line.status.label
         return [
             line.task,

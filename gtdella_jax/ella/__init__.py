@@ -1,11 +1,13 @@
 """Many quadratic losses with a shared sparse basis, θ = Ls. Nothing here knows of RL."""
 
 from gtdella_jax.ella import batch, online
-from gtdella_jax.ella.basis import Sums, Term, empty_term, penalties, solve_basis, sum_terms
+from gtdella_jax.ella.basis import Basis, solve_basis
 from gtdella_jax.ella.codes import Code, lasso, solve_code
 from gtdella_jax.ella.quadratic import Quadratic, around, objective, task_loss
+from gtdella_jax.ella.sums import Sums, Term, empty_term, penalties, sum_terms
 
 __all__ = [
+    "Basis",
     "Code",
     "Quadratic",
     "Sums",

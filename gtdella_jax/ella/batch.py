@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, ScalarLike
 
 from gtdella_jax._numerics import all_finite, precise, select, take
-from gtdella_jax.ella.basis import Term, penalties, solve_basis, sum_terms
+from gtdella_jax.ella.basis import solve_basis
 from gtdella_jax.ella.codes import solve_code
 from gtdella_jax.ella.quadratic import Quadratic, objective, task_loss
-from gtdella_jax.ella.seeding import dead_columns, seed
+from gtdella_jax.ella.seeding import dead_columns, seed, usage
+from gtdella_jax.ella.sums import Term, penalties, sum_terms
 from gtdella_jax.status import Status, flag, usable
 
 
@@ -56,12 +57,12 @@ def alternate(
         codes = jax.vmap(solve_code, (None, 0, None))(last.basis, tasks, code_penalty).code
         terms = uncoded._replace(code=codes)
         sums = sum_terms(terms)
-        basis, solved = solve_basis(sums, basis_penalty)
+        basis, solved, _ = solve_basis(sums, basis_penalty, last.basis)
         value = objective(basis, codes, tasks, code_penalty, basis_penalty, present)
 
         improving = last.objective - value > tolerance * value
         going_on = improving & (last.rounds + 1 < max_rounds)
-        dead = going_on & dead_columns(basis, sums, sums.energy)
+        dead = going_on & dead_columns(usage(basis, sums), sums.energy)
         thetas = codes @ basis.T
         worst = jax.vmap(task_loss)(thetas, tasks).argmax()
         column, place = seed(thetas[worst], take(tasks, worst), dead, code_penalty, basis_penalty)

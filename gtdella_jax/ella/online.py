@@ -17,18 +17,20 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, ScalarLike
 
-from gtdella_jax._numerics import add, all_finite, epsilon, precise, select, subtract, take
-from gtdella_jax.ella.basis import (
-    Sums,
-    Term,
-    empty_term,
-    penalties,
-    solve_basis,
-    sum_terms,
-)
+from gtdella_jax._numerics import all_finite, epsilon, precise, select, take
+from gtdella_jax.ella.basis import Spectrum, no_spectrum, solve_basis
 from gtdella_jax.ella.codes import solve_code
 from gtdella_jax.ella.quadratic import Quadratic, task_loss
-from gtdella_jax.ella.seeding import dead_columns, seed
+from gtdella_jax.ella.seeding import dead_columns, seed, usage
+from gtdella_jax.ella.sums import (
+    Sums,
+    Term,
+    add_terms,
+    block_index,
+    empty_term,
+    penalties,
+    sum_terms,
+)
 from gtdella_jax.status import Status, flag, usable
 
 
@@ -41,6 +43,7 @@ class Library(NamedTuple):
     basis: Float[Array, "*libraries d k"]
     sums: Sums
     turnover: Float[Array, "*libraries 3"]
+    spectrum: Spectrum
 
 
 class Info(NamedTuple):
@@ -52,8 +55,12 @@ class Info(NamedTuple):
 
 def init(d: int, k: int, dtype: DTypeLike = float) -> Library:
     """An empty library. All its columns are dead, so the first tasks fill them."""
-    sums = sum_terms(empty_term(d, k, dtype, tasks=(0,)))
-    return Library(jnp.zeros((d, k), dtype), sums, jnp.zeros(3, dtype))
+    return holding(jnp.zeros((d, k), dtype), sum_terms(empty_term(d, k, dtype, tasks=(0,))))
+
+
+def holding(basis: Float[Array, "d k"], sums: Sums) -> Library:
+    """A library with this basis, and sums that nothing has been subtracted from."""
+    return Library(basis, sums, jnp.zeros(3, basis.dtype), no_spectrum(len(basis), basis.dtype))
 
 
 @precise
@@ -72,25 +79,38 @@ def step(
     d, k = library.basis.shape
     dtype = library.basis.dtype
     previous = empty_term(d, k, dtype) if previous is None else previous
-    others = subtract(library.sums, sum_terms(take(previous, None)))
-    uncoded = Term(task, jnp.zeros(k, dtype), jnp.ones((), dtype))
-    mu, lam = penalties(add(others, sum_terms(take(uncoded, None))), mu, lam)
+    sums, leaving = library.sums, previous._replace(weight=-previous.weight)
 
-    dead = dead_columns(library.basis, others, library.sums.energy)
+    def change(term: Term) -> Term:
+        return jax.tree.map(lambda old, new: jnp.stack([old, new]), leaving, term)
+
+    uncoded = Term(task, jnp.zeros(k, dtype), jnp.ones((), dtype))
+    mu, lam = penalties(add_terms(sums, change(uncoded)), mu, lam)
+    own_usage = previous.code**2 * (library.basis * (previous.task.metric @ library.basis)).sum(0)
+    dead = dead_columns(usage(library.basis, sums) - own_usage, sums.energy)
     basis = jnp.where(dead[None, :], 0, library.basis)
     code = solve_code(basis, task, mu)
-    place = jax.lax.cond(
-        dead.any(), lambda: seed(basis @ code.code, task, dead, mu, lam)[1], lambda: dead
+    column, place = jax.lax.cond(
+        dead.any(),
+        lambda: seed(basis @ code.code, task, dead, mu, lam),
+        lambda: (basis[:, 0], dead),
     )
     # A task whose code is one dead column alone makes equation 5 fill that column.
+    basis = jnp.where(place[None, :], column[:, None], basis)
     term = uncoded._replace(code=jnp.where(place.any(), place.astype(dtype), code.code))
-    sums = add(others, sum_terms(take(term, None)))
-    basis, solved = solve_basis(sums, lam)
-    learned = Library(basis, sums, library.turnover + previous.weight * magnitudes(library.sums))
+    # The sums are large, so they are changed last and in place, once the step is known to be good.
+    pending = change(term)
+    basis, solved, spectrum = solve_basis(sums, lam, basis, library.spectrum, pending)
 
-    finite = all_finite((term, magnitudes(sums)))
+    finite = all_finite((term, (term.code @ term.code) * jnp.trace(task.metric)))
     status = jnp.stack([code.status, solved, flag(~finite, Status.NOT_FINITE)]).max()
-    library, term = select(usable(status), (learned, term), (library, previous))
+    turnover = library.turnover + previous.weight * magnitudes(sums)
+    nothing = empty_term(d, k, dtype, (2,))
+    unchanged = library.basis, library.turnover, library.spectrum, previous, nothing
+    basis, turnover, spectrum, term, pending = select(
+        usable(status), (basis, turnover, spectrum, term, pending), unchanged
+    )
+    library = Library(basis, add_terms(sums, pending), turnover, spectrum)
     return library, term, Info(task_loss(library.basis @ term.code, task), status)
 
 
@@ -140,12 +160,14 @@ def stream(
 
 def magnitudes(sums: Sums) -> Float[Array, "3"]:
     """The sizes of the sums, which their rounding errors scale with."""
-    return jnp.abs(jnp.stack([jnp.einsum("jjaa->", sums.gram), sums.curvature, sums.energy]))
+    traces = jnp.diagonal(sums.gram, axis1=1, axis2=2).sum(1)
+    gram = traces[block_index(len(sums.target)).diagonal()].sum()
+    return jnp.abs(jnp.stack([gram, sums.curvature, sums.energy]))
 
 
 def drifted(library: Library) -> Array:
     """Whether subtractions may have cost the sums a third of their digits.
 
-    If so, rebuild them with `sum_terms`, and set `turnover` to zero.
+    If so, rebuild them with `sum_terms` and `holding`.
     """
     return (library.turnover * epsilon(library.basis) ** (1 / 3) > magnitudes(library.sums)).any()

@@ -4,15 +4,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from gtdella_jax._numerics import epsilon, precise
-from gtdella_jax.ella.basis import Sums, Term, solve_basis, sum_terms
+from gtdella_jax.ella.basis import solve_basis
 from gtdella_jax.ella.quadratic import Quadratic, task_loss
+from gtdella_jax.ella.sums import Sums, Term, block_index, sum_terms
 
 
 @precise
-def dead_columns(basis: Float[Array, "d k"], sums: Sums, energy: Array) -> Bool[Array, " k"]:
-    """The columns whose part in all tasks' losses is lost in rounding beside `energy`."""
-    usage = jnp.einsum("aj,jjab,bj->j", basis, sums.gram, basis)
-    return usage <= epsilon(basis) ** (2 / 3) * energy
+def usage(basis: Float[Array, "d k"], sums: Sums) -> Float[Array, " k"]:
+    """Each column's part in all the tasks' losses."""
+    blocks = block_index(basis.shape[1]).diagonal()
+    return jnp.einsum("aj,jab,bj->j", basis, sums.gram[blocks], basis)
+
+
+def dead_columns(used: Float[Array, " k"], energy: Array) -> Bool[Array, " k"]:
+    """The columns whose `usage` is lost in rounding beside `energy`."""
+    return used <= epsilon(used) ** (2 / 3) * energy
 
 
 def seed(
@@ -25,7 +31,7 @@ def seed(
     """
     one = jnp.ones(1, theta.dtype)
     alone = Term(Quadratic(*(leaf[None] for leaf in task)), one[None], one)
-    column = solve_basis(sum_terms(alone), lam)[0][:, 0]
+    column = solve_basis(sum_terms(alone), lam).basis[:, 0]
     gain = task_loss(theta, task) - task_loss(column, task)
     worthwhile = gain > mu + epsilon(theta) ** 0.5 * task.offset
     return column, worthwhile & dead & (jnp.cumsum(dead) == 1)

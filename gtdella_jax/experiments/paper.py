@@ -54,7 +54,8 @@ class Settings:
         if not 0 < self.slopes[0] <= self.slopes[1] < np.inf:
             raise SettingError(f"slopes must be a positive range, low then high, not {self.slopes}")
         d = self.features.size(2)
-        self.method.check_size(d)
+        if (d * self.method.k) ** 2 > _MAX_NUMBERS:
+            raise SettingError(f"(features × k)² is past the limit of {_MAX_NUMBERS:,}; reduce one")
         rows = (self.test_tasks * self.test_rows, max(self.train_tasks) * self.train_rows)
         if d * max(*rows, self.fresh_rows, self.test_tasks * len(self.budgets) * d) > _MAX_NUMBERS:
             raise SettingError(

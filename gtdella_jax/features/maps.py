@@ -150,7 +150,9 @@ class RBF(_Boxed):
         for unit, count in zip(self._unit(obs), self.grid, strict=True):
             at = jnp.clip(unit, 0, 1)[..., None] * (count - 1)
             centres = jax.lax.broadcasted_iota(obs.dtype, (*unit.shape, count), unit.ndim)
-            bumps = jax.nn.softmax(-0.5 * ((at - centres) / self.width) ** 2)
+            # Measured from the nearest centre, so that narrow bumps cannot all underflow.
+            bumps = jnp.exp(((at - at.round()) ** 2 - (at - centres) ** 2) / (2 * self.width**2))
+            bumps /= bumps.sum(-1, keepdims=True)
             phi = phi[..., :, None] * bumps[..., None, :]
             phi = phi.reshape(*unit.shape, math.prod(phi.shape[-2:]))
         return phi

@@ -14,14 +14,14 @@ import numpy as np
 import optax
 
 from gtdella_jax import td
-from gtdella_jax._numerics import in_float64
 from gtdella_jax._version import __version__
 from gtdella_jax.errors import InputError, ModelFileError, SettingError
 from gtdella_jax.features import MAPS
 from gtdella_jax.io.atomic import replacing
 from gtdella_jax.lifelong import METHODS, SOLVERS, Model, Task
 from gtdella_jax.lifelong.batching import stack, unstack
-from gtdella_jax.lifelong.model import require_model
+from gtdella_jax.lifelong.compute import Compute
+from gtdella_jax.lifelong.model import on_model
 from gtdella_jax.status import Status
 
 FORMAT = "gtdella-model"
@@ -29,15 +29,15 @@ VERSION = 1
 _KINDS: dict[str, Mapping[str, type]] = {"features": MAPS, "method": METHODS, "solver": SOLVERS}
 
 
-@in_float64
+@on_model
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     """Write the model to exactly this path. If that fails, an existing file stays whole."""
-    require_model(model)
     tasks = model.tasks.values()
     header = {
         "format": FORMAT,
         "version": VERSION,
         "written_by": __version__,
+        "dtype": model.compute.dtype,
         "obs_dim": model.obs_dim,
         "obs_names": model.obs_names,
         "features": _describe("features", model.features),
@@ -50,8 +50,8 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     contributions = [task.contribution for task in tasks if task.contribution]
     arrays = {
         "library": model.library,
-        "moments": stack([task.moments for task in tasks]),
-        "state": stack([task.state for task in tasks]),
+        "moments": stack([task.moments for task in tasks]) if tasks else None,
+        "state": stack([task.state for task in tasks]) if tasks else None,
         "contribution": stack(contributions) if contributions else None,
     }
     named = {_name(keys): leaf for keys, leaf in jax.tree.leaves_with_path(arrays)}
@@ -63,9 +63,12 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         raise ModelFileError(f"cannot write {path}: {error.strerror}") from None
 
 
-@in_float64
 def load_model(
-    path: str | os.PathLike[str], *, optimizer: optax.GradientTransformation | None = None
+    path: str | os.PathLike[str],
+    *,
+    optimizer: optax.GradientTransformation | None = None,
+    device: str | None = None,
+    devices: int = 1,
 ) -> Model:
     """Read a model, ready to predict and to go on learning.
 
@@ -73,7 +76,9 @@ def load_model(
         path: A file from `save_model`.
         optimizer: For a model fitted with your own Optax optimiser, that optimiser. Code is
             never stored, so `update` and `adapt` need it again; `predict` does not.
+        device, devices: Where the model is to run, as for `fit`.
     """
+    compute = Compute(device, devices)
     try:
         with Path(path).expanduser().open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             header = json.loads(archive["header"].tobytes())
@@ -84,7 +89,9 @@ def load_model(
                     f"{path} has format version {header['version']}, but this release reads up "
                     f"to {VERSION}; upgrade gtdella-jax"
                 )
-            return _assemble(header, archive, optimizer or _ABSENT)
+            compute = dataclasses.replace(compute, dtype=header["dtype"])
+            with compute.scope():
+                return _assemble(header, archive, optimizer or _ABSENT, compute)
     except OSError as error:
         raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
     except ModelFileError:
@@ -102,11 +109,13 @@ def is_model_file(path: Path) -> bool:
         return False
 
 
-def _assemble(header: Any, archive: Mapping[str, np.ndarray], optimizer: Any) -> Model:
+def _assemble(
+    header: Any, archive: Mapping[str, np.ndarray], optimizer: Any, compute: Compute
+) -> Model:
     features = _build("features", header["features"], optimizer)
     method = _build("method", header["method"], optimizer)
     d, listed = features.size(header["obs_dim"]), header["tasks"]
-    library, state, contribution = method.empty(d)
+    library, state, contribution = method.empty(d, compute.dtype)
 
     def read(part: str, template: Any, *leading: int) -> Any:
         def checked(keys: tuple, like: np.ndarray) -> np.ndarray:
@@ -130,7 +139,9 @@ def _assemble(header: Any, archive: Mapping[str, np.ndarray], optimizer: Any) ->
         arrays = next(moments), next(states), next(contributions) if contributes else None
         tasks[name] = Task(gamma, endings, Status[status], member, *arrays)
     names = header["obs_names"] and tuple(header["obs_names"])
-    return Model(features, header["obs_dim"], names, method, read("library", library), tasks)
+    return Model(
+        features, header["obs_dim"], names, method, read("library", library), tasks, compute
+    )
 
 
 def _name(keys: tuple) -> str:

@@ -1,6 +1,6 @@
 """Where TD meets ELLA: models, and the calls that fit, extend and query them."""
 
-from gtdella_jax.lifelong.learn import METHODS, adapt, fit, forget, update
+from gtdella_jax.lifelong.learn import METHODS, adapt, fit, forget, join, update
 from gtdella_jax.lifelong.model import Method, Model, Task
 from gtdella_jax.lifelong.overview import Shares, TaskSummary, summary
 from gtdella_jax.lifelong.paper import Batch, Paper, quadratic
@@ -36,6 +36,7 @@ __all__ = [
     "fit",
     "forget",
     "interval",
+    "join",
     "parameters",
     "predict",
     "quadratic",

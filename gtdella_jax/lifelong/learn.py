@@ -1,17 +1,22 @@
-"""`fit`, `update`, `adapt` and `forget`."""
+"""`fit`, `update`, `adapt`, `forget` and `join`."""
 
 import dataclasses
+import hashlib
 import numbers
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import jax
+import numpy as np
 
 from gtdella_jax import _columns, td
-from gtdella_jax._numerics import in_float64
-from gtdella_jax.errors import LogsError, SettingError, TaskError, TaskWarning
+from gtdella_jax.errors import InputError, LogsError, SettingError, TaskError, TaskWarning
 from gtdella_jax.features import FeatureMap, choose
-from gtdella_jax.lifelong.model import Method, Model, Task, require_model
+from gtdella_jax.lifelong.compute import Compute
+from gtdella_jax.lifelong.hosts import Team, only
+from gtdella_jax.lifelong.memory import require_room
+from gtdella_jax.lifelong.model import Method, Model, Task, on_model
 from gtdella_jax.lifelong.paper import Batch, Paper
 from gtdella_jax.lifelong.passes import fold
 from gtdella_jax.lifelong.query import unknown_task
@@ -22,12 +27,15 @@ from gtdella_jax.status import Status
 METHODS: dict[str, type[Method]] = {"shrinkage": Shrinkage, "paper": Paper, "batch": Batch}
 
 
-@in_float64
 def fit(
     logs: Logs,
     features: FeatureMap | str | None = None,
     *,
     method: str = "shrinkage",
+    device: str | None = None,
+    devices: int = 1,
+    dtype: str = "float64",
+    across_hosts: bool = False,
     **settings: Any,
 ) -> Model:
     """Learn a library, and a value function for each task in the logs.
@@ -38,6 +46,11 @@ def fit(
             `gtdella_jax.features`. By default an RBF grid for up to four columns, else linear.
         method: "shrinkage", the default estimator, has no settings. "paper" is equations 4 and
             5 in order of arrival, and "batch" is alternation on equation 3.
+        device: "cpu" or "gpu"; by default, JAX's choice. The model stays there.
+        devices: How many of this process's devices the tasks are sharded over.
+        dtype: "float32" halves the memory, at some cost in accuracy.
+        across_hosts: Share the work among the processes of `jax.distributed`. Each passes the
+            same logs, and gets the whole library with its share of the tasks; see `join`.
         **settings: For "paper" and "batch":
             `k`, the number of basis columns (5);
             `mu` and `lam`, the weights of ‖s‖₁ and ‖L‖²_F (in proportion to the data's scale);
@@ -52,13 +65,16 @@ def fit(
     """
     _require_logs(logs)
     chosen = make_method(method, settings)
-    feature_map = choose(features, logs)
-    library, *_ = chosen.empty(feature_map.size(logs.obs_dim))
-    empty = Model(feature_map, logs.obs_dim, logs.obs_names, chosen, library, {})
-    return _visit(empty, logs, learn=True)
+    compute = Compute(device, devices, dtype)
+    with compute.scope():
+        model = Model(
+            choose(features, logs), logs.obs_dim, logs.obs_names, chosen, None, {}, compute
+        )
+        require_room(model, 1)
+        return _visit(model.changed(model.empty[0], {}), logs, learn=True, across=across_hosts)
 
 
-@in_float64
+@on_model
 def update(model: Model, logs: Logs, *, retain: float = 1.0) -> Model:
     """Add rows of new or revisited tasks, and let the library learn from those tasks.
 
@@ -68,7 +84,7 @@ def update(model: Model, logs: Logs, *, retain: float = 1.0) -> Model:
     return _visit(model, logs, learn=True, retain=retain)
 
 
-@in_float64
+@on_model
 def adapt(model: Model, logs: Logs, *, retain: float = 1.0) -> Model:
     """Add rows of new or revisited tasks, and leave the library and other tasks as they are.
 
@@ -77,10 +93,9 @@ def adapt(model: Model, logs: Logs, *, retain: float = 1.0) -> Model:
     return _visit(model, logs, learn=False, retain=retain)
 
 
-@in_float64
+@on_model
 def forget(model: Model, tasks: Any) -> Model:
     """Remove one task or several from the model, and relearn the library without them."""
-    require_model(model)
     names = set(_columns.task_ids(tasks))
     for name in names - model.tasks.keys():
         raise unknown_task(model, name)
@@ -91,6 +106,30 @@ def forget(model: Model, tasks: Any) -> Model:
     if not any(model.tasks[name].member for name in names):
         return rest
     return rest.changed(*model.method.relearn(rest))
+
+
+def join(models: Iterable[Model]) -> Model:
+    """One model from several that have the same library and different tasks.
+
+    Those are the parts of a fit across hosts, and what `adapt` makes of one model in different
+    places.
+    """
+    parts = list(models)
+    if not parts or not all(isinstance(part, Model) for part in parts):
+        raise InputError("expected a list of models from fit or load_model")
+    first, tasks = parts[0], dict[str, Task]()
+    for part in parts:
+        same_kind = (part.features, part.method) == (first.features, first.method)
+        if not (same_kind and _equal(part.library, first.library)):
+            raise InputError("these models have different libraries, so they cannot be joined")
+        for name, task in part.tasks.items():
+            if not _equal(tasks.setdefault(name, task).moments, task.moments):
+                raise TaskError(f"these models have different rows for task {name!r}")
+    return dataclasses.replace(first, tasks=tasks)
+
+
+def _equal(first: Any, second: Any) -> bool:
+    return first is second or jax.tree.all(jax.tree.map(np.array_equal, first, second))
 
 
 def make_method(name: str, settings: dict[str, Any]) -> Method:
@@ -106,13 +145,21 @@ def make_method(name: str, settings: dict[str, Any]) -> Method:
     return METHODS[name](**settings)
 
 
-def _visit(model: Model, logs: Logs, learn: bool, retain: float = 1.0) -> Model:
-    require_model(model)
+def _visit(
+    model: Model, logs: Logs, learn: bool, retain: float = 1.0, across: bool = False
+) -> Model:
     _require_logs(logs)
     _require_same_columns(model, logs)
     if not (isinstance(retain, numbers.Real) and 0 <= float(retain) <= 1):
         raise SettingError(f"retain must be between 0 and 1, not {retain!r}")
     before, endings = _census(model, logs)
+    team = Team(jax.process_index(), jax.process_count(), list(before)) if across else None
+    if team:
+        job = team.roster, endings, model.features, model.method.name, model.compute.dtype
+        team.require_same(hashlib.sha256(repr(job).encode()).digest())
+        before = {name: before[name] for name in model.method.share(team)}
+        logs = only(logs, before)
+    require_room(model, len(model.tasks) + len(before))
 
     def start(name: str) -> tuple[td.Moments, Any]:
         task = before[name]
@@ -125,11 +172,12 @@ def _visit(model: Model, logs: Logs, learn: bool, retain: float = 1.0) -> Model:
         name: before[name]._replace(
             endings=endings[name], status=Status.OK, moments=moments, state=state
         )
-        for name, (moments, state) in fold(
-            logs, model.features, model.method.add_rows, start
-        ).items()
+        for name, (moments, state) in fold(model, logs, model.method.add_rows, start).items()
     }
-    library, changed = model.method.absorb(model, logs, visited, learn)
+    if team:
+        library, changed = model.method.absorb_as(team, model, logs, visited)
+    else:
+        library, changed = model.method.absorb(model, logs, visited, learn)
 
     failed = {name: changed[name].status for name in visited if changed[name].status.failed}
     if failed:
@@ -138,7 +186,7 @@ def _visit(model: Model, logs: Logs, learn: bool, retain: float = 1.0) -> Model:
         problem = f"the new rows of task {name!r}{others} were left out: {status.message}"
         if len(failed) == len(visited) and not model.tasks:
             raise LogsError(f"no task could be fitted; {problem}")
-        warnings.warn(problem, TaskWarning, stacklevel=4)
+        warnings.warn(problem, TaskWarning, stacklevel=4 if model.tasks else 3)
         changed |= {name: before[name]._replace(status=status) for name, status in failed.items()}
     return model.changed(library, changed)
 

@@ -1,9 +1,10 @@
 """A model: a library of fixed size, and a record for each task."""
 
 import abc
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -12,8 +13,13 @@ from gtdella_jax import td
 from gtdella_jax.errors import InputError, SettingError
 from gtdella_jax.features import FeatureMap
 from gtdella_jax.lifelong.batching import zeros
+from gtdella_jax.lifelong.compute import Compute
+from gtdella_jax.lifelong.hosts import Team
 from gtdella_jax.logs import Logs
 from gtdella_jax.status import Status
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Task(NamedTuple):
@@ -39,7 +45,10 @@ class Task(NamedTuple):
 
 
 class Estimates(NamedTuple):
-    """Stacked tasks' θ = m + Ls + r, each one's chance of being a stranger, and `Status`."""
+    """Stacked tasks' θ = m + Ls + r, and each one's `Status`.
+
+    `stranger` is a task's chance of being one, and `variance` is that of its mean value.
+    """
 
     mean: np.ndarray
     basis: np.ndarray
@@ -47,6 +56,7 @@ class Estimates(NamedTuple):
     residuals: np.ndarray
     theta: np.ndarray
     stranger: np.ndarray
+    variance: np.ndarray | None
     status: np.ndarray
 
 
@@ -56,7 +66,11 @@ class Method(abc.ABC):
     name: ClassVar[str]
 
     @abc.abstractmethod
-    def empty(self, d: int) -> tuple[Any, Any, Any]:
+    def footprint(self, model: "Model", tasks: int) -> tuple[int, int]:
+        """About how many numbers this many tasks keep, and how many more the work takes."""
+
+    @abc.abstractmethod
+    def empty(self, d: int, dtype: str) -> tuple[Any, Any, Any]:
         """The library before any task, a state before any row, and a contribution of zeros."""
 
     @staticmethod
@@ -79,18 +93,28 @@ class Method(abc.ABC):
         """
 
     @abc.abstractmethod
+    def share(self, team: Team) -> Sequence[str]:
+        """The tasks that this member of a team keeps."""
+
+    @abc.abstractmethod
+    def absorb_as(
+        self, team: Team, model: "Model", logs: Logs, visited: dict[str, Task]
+    ) -> tuple[Any, dict[str, Task]]:
+        """`absorb` for a first fit, in which this member of a team has visited its `share`."""
+
+    @abc.abstractmethod
     def relearn(self, model: "Model") -> tuple[Any, dict[str, Task]]:
         """A library of only the tasks that the model now has, and the tasks that this changed."""
 
     @abc.abstractmethod
-    def estimate(self, library: Any, tasks: Sequence[Task]) -> Estimates:
-        """These tasks' weights under the library as it now stands."""
+    def estimate(self, model: "Model", tasks: Sequence[Task], variance: bool = False) -> Estimates:
+        """These tasks' weights under the model's library; `variance` if asked for and known."""
 
-    def covariance(self, library: Any, task: Task) -> np.ndarray:
-        """The covariance of the error in a task's weights."""
+    def posterior(self, model: "Model", task: Task) -> tuple[np.ndarray, np.ndarray]:
+        """A task's weights, and the covariance of their error."""
         raise SettingError(f"method {self.name!r} gives no intervals; fit with the default method")
 
-    def newcomer(self, library: Any, blank: Task) -> Task:
+    def newcomer(self, model: "Model") -> Task:
         """A task with no rows, whose estimate is the library's mean."""
         raise SettingError(f"method {self.name!r} has no mean task; fit with the default method")
 
@@ -106,6 +130,7 @@ class Model:
         method: The method and its settings.
         library: The method's pytree of what the tasks share.
         tasks: Each task's record by id, in order of first arrival.
+        compute: The devices and the precision that calls on this model use.
     """
 
     features: FeatureMap
@@ -114,16 +139,22 @@ class Model:
     method: Method
     library: Any
     tasks: Mapping[str, Task]
+    compute: Compute
 
     @property
     def d(self) -> int:
         """The number of features."""
         return self.features.size(self.obs_dim)
 
+    @property
+    def empty(self) -> tuple[Any, Any, Any]:
+        """The method's `empty`, in this model's size and precision."""
+        return self.method.empty(self.d, self.compute.dtype)
+
     def blank_task(self) -> Task:
         """A task before any row."""
-        moments = zeros(jax.eval_shape(lambda: td.empty_moments(self.d)))
-        return Task(0.0, 0, Status.OK, False, moments, self.method.empty(self.d)[1], None)
+        moments = _no_moments(self.d, self.compute.dtype)
+        return Task(0.0, 0, Status.OK, False, moments, self.empty[1], None)
 
     def changed(self, library: Any, tasks: dict[str, Task]) -> "Model":
         """A model with this library, and these tasks added or replaced."""
@@ -136,7 +167,20 @@ class Model:
         )
 
 
-def require_model(model: Model) -> None:
-    """Refuse anything else, such as swapped arguments."""
-    if not isinstance(model, Model):
-        raise InputError(f"expected a model from fit or load_model, not {type(model).__name__}")
+@functools.cache
+def _no_moments(d: int, dtype: str) -> td.Moments:
+    return zeros(lambda: td.empty_moments(d, dtype))
+
+
+def on_model(function: Callable[Concatenate[Model, P], T]) -> Callable[Concatenate[Model, P], T]:
+    """Check a call's first argument, and run the call on that model's devices and precision."""
+
+    @functools.wraps(function)
+    def wrapped(model: Model, *args: P.args, **kwargs: P.kwargs) -> T:
+        if not isinstance(model, Model):
+            kind = type(model).__name__
+            raise InputError(f"expected a model from fit or load_model, not {kind}")
+        with model.compute.scope():
+            return function(model, *args, **kwargs)
+
+    return wrapped

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtdella_jax._numerics import in_float64, nonzero
-from gtdella_jax.lifelong.model import Model, require_model
+from gtdella_jax._numerics import nonzero
+from gtdella_jax.lifelong.model import Model, on_model
+from gtdella_jax.lifelong.query import around
 from gtdella_jax.status import Status
 
 
@@ -22,6 +23,7 @@ class TaskSummary(NamedTuple):
 
     Attributes:
         mean_value: The value, averaged over the task's logged states.
+        low, high: Its 90% interval; NaN under the paper's method.
         loss: J on the task's own rows, as a share of J(0).
         shares: Where its values come from.
         stranger: The probability that it is not of the library's family; NaN under the paper's
@@ -32,6 +34,8 @@ class TaskSummary(NamedTuple):
     rows: int
     gamma: float
     mean_value: float
+    low: float
+    high: float
     loss: float
     shares: Shares
     stranger: float
@@ -43,23 +47,28 @@ class TaskSummary(NamedTuple):
         return self.stranger > 0.9
 
 
-@in_float64
+@on_model
 def summary(model: Model) -> list[TaskSummary]:
     """A line for each task, in order of arrival."""
-    require_model(model)
-    found = model.method.estimate(model.library, list(model.tasks.values()))
+    if not model.tasks:
+        return []
+    found = model.method.estimate(model, list(model.tasks.values()), variance=True)
     lines = []
     for i, (name, task) in enumerate(model.tasks.items()):
         a, b, c, phi, rows = map(np.asarray, task.moments)
         theta = found.theta[i] if rows else np.full(model.d, np.nan)
         parts = np.array([found.mean, found.basis @ found.codes[i], found.residuals[i]])
         powers = np.abs(np.vecdot(parts @ c, parts)) if rows else np.full(3, np.nan)
+        variance = np.nan if found.variance is None else found.variance[i]
+        value, low, high = map(float, around(phi @ theta / nonzero(rows), variance, 0.9))
         lines.append(
             TaskSummary(
                 task=name,
                 rows=round(float(rows)),
                 gamma=task.gamma,
-                mean_value=float(phi @ theta / nonzero(rows)),
+                mean_value=value,
+                low=low,
+                high=high,
                 loss=float(np.sum((b - a @ theta) ** 2) / nonzero(b @ b)),
                 shares=Shares(*(powers / nonzero(powers.sum())).tolist()),
                 stranger=float(found.stranger[i]) if rows else np.nan,

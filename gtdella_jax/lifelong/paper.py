@@ -3,8 +3,9 @@
 import functools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,25 +13,22 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from gtdella_jax import ella, td
-from gtdella_jax._numerics import add
+from gtdella_jax._numerics import add, map_present
 from gtdella_jax.ella.online import Library
 from gtdella_jax.errors import SettingError
 from gtdella_jax.lifelong import solvers
 from gtdella_jax.lifelong.batching import (
-    batches,
     frozen,
-    map_tasks,
     power_of_two,
     stack,
     unstack,
     zeros,
 )
+from gtdella_jax.lifelong.compute import joined
+from gtdella_jax.lifelong.hosts import Team
 from gtdella_jax.lifelong.model import Estimates, Method, Model, Task
 from gtdella_jax.logs import Logs
 from gtdella_jax.status import Status
-
-# Equation 5 is a dense system of this many unknowns at most: 0.5 GB for each copy.
-MAX_UNKNOWNS = 8192
 
 
 def quadratic(
@@ -76,17 +74,14 @@ class Paper(Method):
         object.__setattr__(self, "gradient_term", bool(self.gradient_term))
         object.__setattr__(self, "solver", solvers.choose(self.solver))
 
-    def check_size(self, d: int) -> None:
-        """Refuse a number of features that equation 5 could not be solved for."""
-        if d * self.k > MAX_UNKNOWNS:
-            raise SettingError(
-                f"{d} features times k = {self.k} is past the limit of {MAX_UNKNOWNS:,}; "
-                f"reduce either"
-            )
+    def footprint(self, model: Model, tasks: int) -> tuple[int, int]:
+        gram = self.k * (self.k + 1) // 2
+        return 3 * tasks * model.d**2, (
+            5 * gram + 12 * model.compute.capacity(model.d)
+        ) * model.d**2
 
-    def empty(self, d: int) -> tuple[Library, td.gtd0.State, ella.Term]:
-        self.check_size(d)
-        return _empty(d, self.k)
+    def empty(self, d: int, dtype: str) -> tuple[Library, td.gtd0.State, ella.Term]:
+        return _empty(d, self.k, dtype)
 
     def absorb(
         self, model: Model, logs: Logs, visited: dict[str, Task], learn: bool
@@ -98,56 +93,75 @@ class Paper(Method):
         library, learned = self._learn(model, sound)
         return library, solved | learned
 
+    def share(self, team: Team) -> Sequence[str]:
+        each = math.ceil(len(team.roster) / team.size)
+        return team.roster[team.index * each : (team.index + 1) * each]
+
+    def absorb_as(
+        self, team: Team, model: Model, logs: Logs, visited: dict[str, Task]
+    ) -> tuple[Library, dict[str, Task]]:
+        # The stream is sequential, so the library goes from host to host.
+        changed = self._solve(model, logs, visited) if visited else {}
+        sound = {name: task for name, task in changed.items() if not task.status.failed}
+        for turn in range(team.size):
+            library = model.empty[0]
+            if turn == team.index:
+                library, learned = self._learn(model, sound)
+                changed |= learned
+            model = model.changed(team.total(library), {})
+        return model.library, changed
+
     def relearn(self, model: Model) -> tuple[Library, dict[str, Task]]:
         return self._rebuild(model, {}), {}
 
-    def estimate(self, library: Library, tasks: Sequence[Task]) -> Estimates:
-        recode = functools.partial(_recode, library, self.mu, self.gradient_term)
-        code = map_tasks(recode, [_moments_and_alpha(task) for task in tasks], len(library.basis))
-        basis, codes, status = (
-            np.array(library.basis),
-            np.asarray(code.code),
-            np.asarray(code.status),
-        )
-        theta, unknown = codes @ basis.T, np.full(len(tasks), np.nan)
-        return Estimates(np.zeros(len(basis)), basis, codes, 0 * theta, theta, unknown, status)
+    def estimate(self, model: Model, tasks: Sequence[Task], variance: bool = False) -> Estimates:
+        basis = np.array(model.library.basis)
+        mu = np.asarray(ella.penalties(model.library.sums, self.mu)[0])
+        code = _each(model, _recode, self.gradient_term, (basis, mu), tasks)
+        theta, unknown = code.code @ basis.T, np.full(len(tasks), np.nan)
+        mean = np.zeros(len(basis))
+        return Estimates(mean, basis, code.code, 0 * theta, theta, unknown, None, code.status)
 
     def _solve(self, model: Model, logs: Logs, visited: dict[str, Task]) -> dict[str, Task]:
-        """The tasks with their new α."""
+        """The tasks with their new α, unless it is exact and the gradient term cancels it."""
         iterates = self.solver.read(
+            model,
             logs,
-            model.features,
             {name: task.state for name, task in visited.items()},
             {name: task.moments for name, task in visited.items()},
         )
-        inputs = [(task.moments, iterates[name].theta) for name, task in visited.items()]
-        found = map_tasks(functools.partial(solvers.solve_all, self.solver), inputs, model.d)
+        tasks = [task._replace(state=iterates[name]) for name, task in visited.items()]
+        needless = self.gradient_term and isinstance(self.solver, solvers.Exact)
+        found = _each(model, _alpha, None if needless else self.solver, None, tasks)
         return {
             name: task._replace(
-                status=Status(int(status)), state=iterates[name]._replace(theta=frozen(alpha))
+                status=Status(int(status)), state=task.state._replace(theta=frozen(alpha))
             )
-            for (name, task), alpha, _, status in zip(visited.items(), *found, strict=True)
+            for name, task, alpha, status in zip(visited, tasks, *found, strict=True)
         }
 
     def _learn(self, model: Model, tasks: dict[str, Task]) -> tuple[Library, dict[str, Task]]:
-        library, learned, absent = model.library, {}, self.empty(model.d)[2]
-        for names, size in batches(list(tasks), model.d):
-            run = [tasks[name] for name in names]
+        library, learned, absent, names = model.library, {}, model.empty[2], list(tasks)
+        size = 1 if len(names) == 1 else model.compute.capacity(model.d)
+        for first in range(0, len(names), size):
+            run = {name: tasks[name] for name in names[first : first + size]}
             slots = np.where(np.arange(size) < len(run), np.arange(size), -1)
-            previous = stack([task.contribution or absent for task in run], size)
-            inputs = stack([_moments_and_alpha(task) for task in run], size)
-            arrivals = _quadratics(inputs, self.gradient_term)
-            library, terms, info = _stream(library, arrivals, previous, slots, self.mu, self.lam)
+            previous = stack([task.contribution or absent for task in run.values()], size)
+            inputs = stack([_moments_and_alpha(task) for task in run.values()], size)
+            library, terms, info = _stream(
+                self.gradient_term, library, inputs, previous, slots, self.mu, self.lam
+            )
             outcomes = unstack((terms, info.status), len(run))
-            for name, (term, status) in zip(names, outcomes, strict=True):
+            for name, (term, status) in zip(run, outcomes, strict=True):
                 learned[name] = _contributed(tasks[name], term, Status(int(status)))
         return self._rebuild(model, learned) if _drifted(library) else library, learned
 
     def _rebuild(self, model: Model, changed: dict[str, Task]) -> Library:
         """The library from its members' terms, with no subtraction."""
         terms = [task.contribution for task in _members(model, changed).values()]
-        parts = (_sum_terms(stack(run, size)) for run, size in batches(terms, model.d))
-        return _solved(functools.reduce(add, parts, self.empty(model.d)[0].sums), self.lam)
+        size = model.compute.capacity(model.d)
+        parts = (_sum_terms(stack(terms[i : i + size], size)) for i in range(0, len(terms), size))
+        return _solved(functools.reduce(add, parts, model.empty[0].sums), self.lam)
 
 
 @dataclass(frozen=True)
@@ -155,6 +169,13 @@ class Batch(Paper):
     """Alternation on equation 3. Every update goes over all the library's tasks again."""
 
     name = "batch"
+
+    def footprint(self, model: Model, tasks: int) -> tuple[int, int]:
+        kept, working = super().footprint(model, tasks)
+        return kept, working + 4 * power_of_two(tasks) * model.d**2
+
+    def share(self, team: Team) -> Sequence[str]:
+        raise SettingError("method 'batch' needs all its tasks on one host; use another method")
 
     def relearn(self, model: Model) -> tuple[Library, dict[str, Task]]:
         return self._alternate(model, *super().relearn(model))
@@ -174,8 +195,7 @@ class Batch(Paper):
             return library, changed
         pairs = zip(members.items(), unstack(result.terms, len(members)), strict=True)
         recoded = {name: _contributed(task, term, Status.OK) for (name, task), term in pairs}
-        turnover = jnp.zeros_like(library.turnover)
-        return Library(result.basis, _sum_terms(result.terms), turnover), changed | recoded
+        return ella.online.holding(result.basis, _sum_terms(result.terms)), changed | recoded
 
 
 def _moments_and_alpha(task: Task) -> tuple[td.Moments, Array]:
@@ -192,35 +212,51 @@ def _members(model: Model, changed: dict[str, Task]) -> dict[str, Task]:
     return {name: task for name, task in {**model.tasks, **changed}.items() if task.member}
 
 
-_stream = jax.jit(ella.online.stream)
+def _each(model: Model, function: Callable, static: Any, shared: Any, tasks: Sequence[Task]) -> Any:
+    compute, records = model.compute, [_moments_and_alpha(task) for task in tasks]
+    mapped = compute.over_tasks(function, static)
+    return joined(compute.batches(mapped, shared, records, compute.capacity(model.d)))
+
+
+def _alpha(
+    solver: solvers.Solver | None, _: None, task: tuple[td.Moments, Array]
+) -> tuple[Array, Array]:
+    if solver is None:
+        return task[1], td.screen(task[0])
+    alpha, _loss, status = solver.solve(*task)
+    return alpha, status
+
+
+def _recode(
+    gradient_term: bool, shared: tuple[Array, Array], task: tuple[td.Moments, Array]
+) -> ella.Code:
+    basis, mu = shared
+    return ella.solve_code(basis, quadratic(*task, gradient_term), mu)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _stream(gradient_term: bool, library: Library, tasks: tuple, *rest: Any) -> tuple:
+    present = rest[1] >= 0
+    arrivals = map_present(lambda task: quadratic(*task, gradient_term), tasks, present)
+    return ella.online.stream(library, arrivals, *rest)
+
+
 _drifted = jax.jit(ella.online.drifted)
 _alternate = jax.jit(ella.batch.alternate)
 _sum_terms = jax.jit(ella.sum_terms)
 
 
 @functools.cache
-def _empty(d: int, k: int) -> tuple[Library, td.gtd0.State, ella.Term]:
-    def shapes() -> tuple[Library, td.gtd0.State, ella.Term]:
-        return ella.online.init(d, k), td.gtd0.init(jnp.zeros(d)), ella.empty_term(d, k)
-
-    return zeros(jax.eval_shape(shapes))
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _quadratics(tasks: tuple[td.Moments, Array], gradient_term: bool) -> ella.Quadratic:
-    return jax.vmap(functools.partial(quadratic, gradient_term=gradient_term))(*tasks)
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _recode(
-    library: Library, mu: float | None, gradient_term: bool, tasks: tuple[td.Moments, Array]
-) -> ella.Code:
-    penalty, _ = ella.penalties(library.sums, mu)
-    solve = jax.vmap(ella.solve_code, (None, 0, None))
-    return solve(library.basis, _quadratics(tasks, gradient_term), penalty)
+def _empty(d: int, k: int, dtype: str) -> tuple[Library, td.gtd0.State, ella.Term]:
+    return zeros(
+        lambda: (
+            ella.online.init(d, k, dtype),
+            td.gtd0.init(jnp.zeros(d, dtype)),
+            ella.empty_term(d, k, dtype),
+        )
+    )
 
 
 @jax.jit
 def _solved(sums: ella.Sums, lam: float | None) -> Library:
-    basis, _ = ella.solve_basis(sums, ella.penalties(sums, lam=lam)[1])
-    return Library(basis, sums, jnp.zeros(3, basis.dtype))
+    return ella.online.holding(ella.solve_basis(sums, ella.penalties(sums, lam=lam)[1]).basis, sums)

@@ -1,65 +1,88 @@
-"""One pass over ragged logs, through a jitted function vmapped across tasks."""
+"""One pass over ragged logs, through a jitted function mapped across tasks."""
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import jax
 import numpy as np
 from jax import Array
 
 from gtdella_jax import td
 from gtdella_jax.features import FeatureMap
-from gtdella_jax.lifelong.batching import capacity, power_of_two, stack, unstack
+from gtdella_jax.lifelong.batching import power_of_two, stack, unstack
+from gtdella_jax.lifelong.model import Model
 from gtdella_jax.logs import Chunk, Logs, Rows
 
 S = TypeVar("S")
 
 _SHORTEST = 32
-_ROWS_PER_CALL = 2**13
+_LONGEST = 2**13
+_ROWS_PER_SLOT = 2**9
+
+
+class _Job(NamedTuple):
+    """Runs of a chunk's rows, one for each of some tasks, to be padded to [size, length]."""
+
+    tasks: list[str]
+    starts: np.ndarray
+    counts: np.ndarray
+    size: int
+    length: int
 
 
 def fold(
+    model: Model,
     logs: Logs,
-    features: FeatureMap,
     step: Callable[[S, td.Transitions], S],
     start: Callable[[str], S],
+    block: int | None = None,
 ) -> dict[str, S]:
     """Carry each task's state, from `start(id)`, through `step` on its rows in order.
 
-    Tasks are grouped by length, rounded up to a power of two. So a long task costs the others
-    no padding, and the number of compilations is logarithmic.
+    Long tasks are cut into runs, and runs are grouped by length, rounded up to a power of two.
+    So a long task costs the others no padding, and there are at most nine shapes to compile.
+    `block` is as for `map_present`.
     """
-    d = features.size(logs.obs_dim)
+    advance = model.compute.over_tasks(_advance, model.features, step, block=block)
     states: dict[str, S] = {}
+
+    def call(chunk: Chunk, job: _Job) -> list[S]:
+        spare, steps = (0, job.size - len(job.tasks)), np.arange(job.length)
+        mask = steps < np.pad(job.counts, spare)[:, None]
+        index = mask * (np.pad(job.starts, spare)[:, None] + steps)
+        rows = Rows(*(column.take(index, axis=0) for column in chunk.rows))
+        before = stack([states[task] for task in job.tasks], job.size)
+        return unstack(advance(None, (before, rows, mask), mask[:, 0]), len(job.tasks))
+
     for chunk in logs:
         states |= {task: start(task) for task in chunk.tasks if task not in states}
-        for tasks, rows, mask in _padded(chunk, capacity(d)):
-            before = stack([states[task] for task in tasks], len(mask))
-            after = _advance(features, step, before, rows, mask)
-            states.update(zip(tasks, unstack(after, len(tasks)), strict=True))
+        for done in range(0, chunk.counts.max(), _LONGEST):
+            jobs = list(_jobs(model, chunk, done))
+            for job, after in zip(
+                jobs, model.compute.run(functools.partial(call, chunk), jobs), strict=True
+            ):
+                states.update(zip(job.tasks, after, strict=True))
     return states
 
 
-def _padded(chunk: Chunk, most: int) -> Iterator[tuple[list[str], Rows, np.ndarray]]:
-    starts = np.cumsum(chunk.counts) - chunk.counts
-    lengths = np.array([max(power_of_two(count), _SHORTEST) for count in chunk.counts])
-    for length in np.unique(lengths):
+def _jobs(model: Model, chunk: Chunk, done: int) -> Iterator[_Job]:
+    """The next run of each task that has more than `done` rows in the chunk."""
+    starts = np.cumsum(chunk.counts) - chunk.counts + done
+    counts = np.clip(chunk.counts - done, 0, _LONGEST)
+    lengths = np.array([count and max(power_of_two(count), _SHORTEST) for count in counts])
+    most, devices = model.compute.capacity(model.d), model.compute.devices
+    for length in np.unique(lengths[lengths > 0]).tolist():
         alike = np.flatnonzero(lengths == length)
-        size = int(np.clip(_ROWS_PER_CALL // length, 1, most))
+        size = devices * max(min(most, most * _ROWS_PER_SLOT // length) // devices, 1)
         for first in range(0, len(alike), size):
-            members = alike[first : first + size]
-            spare = (0, size - len(members))
-            mask = np.arange(length) < np.pad(chunk.counts[members], spare)[:, None]
-            index = mask * (np.pad(starts[members], spare)[:, None] + np.arange(length))
-            rows = Rows(*(column.take(index, axis=0) for column in chunk.rows))
-            yield [chunk.tasks[i] for i in members], rows, mask
+            some = alike[first : first + size]
+            yield _Job([chunk.tasks[i] for i in some], starts[some], counts[some], size, length)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _advance(features: FeatureMap, step: Callable, states: Any, rows: Rows, mask: Array) -> Any:
+def _advance(features: FeatureMap, step: Callable, _: None, task: tuple[Any, Rows, Array]) -> Any:
+    state, rows, mask = task
     phi, next_phi = features(rows.obs), features(rows.next_obs)  # type: ignore[arg-type]
     data = td.transitions(
         phi, rows.reward, next_phi, rows.discount, ratio=rows.ratio, follows=rows.follows, mask=mask
     )
-    return jax.vmap(step)(states, data)
+    return step(state, data)

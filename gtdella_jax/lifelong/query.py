@@ -13,11 +13,10 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from gtdella_jax import _columns
-from gtdella_jax._numerics import in_float64
 from gtdella_jax.errors import LogsError, SettingError, TaskError
 from gtdella_jax.features import FeatureMap
 from gtdella_jax.lifelong.batching import power_of_two
-from gtdella_jax.lifelong.model import Estimates, Model, Task, require_model
+from gtdella_jax.lifelong.model import Estimates, Model, Task, on_model
 from gtdella_jax.status import Status
 
 _ROWS_PER_CALL = 2**13
@@ -45,7 +44,7 @@ class Interval(NamedTuple):
     high: np.ndarray
 
 
-@in_float64
+@on_model
 def predict(model: Model, task: Any, obs: ArrayLike, *, allow_new: bool = False) -> np.ndarray:
     """One task's values [n] at the observations [n, obs_dim].
 
@@ -56,7 +55,7 @@ def predict(model: Model, task: Any, obs: ArrayLike, *, allow_new: bool = False)
     return np.concatenate([phi @ theta for phi in _features(model, name, obs)])
 
 
-@in_float64
+@on_model
 def interval(
     model: Model, task: Any, obs: ArrayLike, level: float = 0.9, *, allow_new: bool = False
 ) -> Interval:
@@ -68,7 +67,7 @@ def interval(
     return _intervals(model, name, record, _features(model, name, obs), level)
 
 
-@in_float64
+@on_model
 def average_value(
     model: Model, task: Any, obs: ArrayLike | None = None, level: float = 0.9
 ) -> Interval:
@@ -85,10 +84,9 @@ def average_value(
     return Interval(*(part[0] for part in found))
 
 
-@in_float64
+@on_model
 def parameters(model: Model, tasks: Iterable[Any] | None = None) -> Parameters:
     """The weights of the given tasks, or of all that have any, under the current library."""
-    require_model(model)
     if tasks is None:
         tasks = [name for name, task in model.tasks.items() if task.moments.rows]
     records = dict(find(model, task) for task in _columns.task_ids(tasks))
@@ -102,13 +100,12 @@ def parameters(model: Model, tasks: Iterable[Any] | None = None) -> Parameters:
 
 def find(model: Model, task: Any, allow_new: bool = False) -> tuple[str, Task]:
     """A task's id as text, and its record."""
-    require_model(model)
     name = _columns.task_id(task)
     record = model.tasks.get(name)
     if record is not None and record.moments.rows:
         return name, record
     if allow_new:
-        return name, model.method.newcomer(model.library, model.blank_task())
+        return name, model.method.newcomer(model)
     if record is not None:
         raise TaskError(f"task {name!r} has no estimate: {record.status.message}")
     raise unknown_task(model, name)
@@ -123,11 +120,11 @@ def unknown_task(model: Model, name: str) -> TaskError:
 
 def estimates(model: Model, records: dict[str, Task]) -> Estimates:
     """The tasks' estimates, none of which has failed."""
-    found = model.method.estimate(model.library, list(records.values()))
+    found = model.method.estimate(model, list(records.values()))
     if (worst := Status(int(found.status.max()))).failed:
         name = list(records)[found.status.argmax()]
         raise TaskError(f"task {name!r} has no estimate: {worst.message}")
-    return found
+    return jax.tree.map(lambda part: part.astype(float, copy=False), found)
 
 
 def _intervals(
@@ -135,10 +132,16 @@ def _intervals(
 ) -> Interval:
     if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
         raise SettingError(f"level must be between 0 and 1, such as 0.9, not {level!r}")
-    covariance = model.method.covariance(model.library, record)
-    [theta] = estimates(model, {name: record}).theta
+    theta, covariance = model.method.posterior(model, record)
+    if not np.isfinite(theta).all():
+        raise TaskError(f"task {name!r} has no estimate: {Status.NOT_FINITE.message}")
     parts = [(phi @ theta, np.vecdot(phi @ covariance, phi)) for phi in runs]
     values, variances = map(np.concatenate, zip(*parts, strict=True))
+    return around(values, variances, level)
+
+
+def around(values: Any, variances: Any, level: float) -> Interval:
+    """Normal intervals."""
     reach = statistics.NormalDist().inv_cdf(0.5 + level / 2) * np.sqrt(np.maximum(variances, 0))
     return Interval(values, values - reach, values + reach)
 
@@ -155,7 +158,7 @@ def _features(model: Model, name: str, obs: ArrayLike) -> Iterator[np.ndarray]:
     for start in range(0, len(states) or 1, _ROWS_PER_CALL):
         run = states[start : start + _ROWS_PER_CALL]
         padded = np.pad(run, ((0, power_of_two(len(run)) - len(run)), (0, 0)))
-        yield np.asarray(_phi(model.features, padded))[: len(run)]
+        yield np.asarray(_phi(model.features, padded), float)[: len(run)]
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,51 +1,33 @@
-"""The default estimator over a model's tasks.
-
-The prior is learned in rounds, and a round tallies every task of the library. To keep the cost
-of an update from growing with the library, a round is spread over as many updates as it takes:
-each tallies a fixed number of batches, and the prior advances whenever a round completes.
-"""
+"""The default estimator over a model's tasks."""
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from gtdella_jax import shrinkage, td
-from gtdella_jax._numerics import add, map_present
+from gtdella_jax._numerics import add
 from gtdella_jax.errors import SettingError
-from gtdella_jax.lifelong.batching import capacity, frozen, joined, stack, zeros
+from gtdella_jax.lifelong.batching import frozen, zeros
+from gtdella_jax.lifelong.compute import joined
+from gtdella_jax.lifelong.hosts import Team
 from gtdella_jax.lifelong.model import Estimates, Method, Model, Task
 from gtdella_jax.lifelong.passes import fold
+from gtdella_jax.lifelong.rounds import BATCH, Batches, Library, Rounds, deal, evidence
 from gtdella_jax.logs import Logs
-from gtdella_jax.shrinkage.library import FIRST_ROUNDS, SECOND_ROUNDS
+from gtdella_jax.shrinkage.library import SECOND_ROUNDS
+from gtdella_jax.shrinkage.prior import empty_prior
+from gtdella_jax.shrinkage.tallies import empty_tally
 from gtdella_jax.status import Status
 
 MAX_FEATURES = 1024
-_BATCH = 64
 # A library this small is refitted from scratch at every update.
 _SMALL = 16
-# A fit's early rounds use a sample of this many tasks, and only its last rounds use them all.
-_SAMPLE = 256
-_FULL_ROUNDS = 3
-
-
-class Library(NamedTuple):
-    """The prior, and the round in progress.
-
-    Batch j of a round is every `stride`-th member from the j-th on, and `tally` adds up the
-    first `done` batches.
-    """
-
-    prior: shrinkage.Prior
-    tally: shrinkage.Tally
-    stride: Any
-    done: Any
 
 
 class State(NamedTuple):
@@ -61,13 +43,17 @@ class Shrinkage(Method):
 
     name = "shrinkage"
 
-    def empty(self, d: int) -> tuple[Library, State, shrinkage.Evidence]:
+    def footprint(self, model: Model, tasks: int) -> tuple[int, int]:
+        at_once = min(model.compute.threads, math.ceil(tasks / BATCH))
+        return 4 * tasks * model.d**2, 16 * BATCH * at_once * model.d**2
+
+    def empty(self, d: int, dtype: str) -> tuple[Library, State, shrinkage.Evidence]:
         if d > MAX_FEATURES:
             raise SettingError(
                 f"{d:,} features is past the default method's limit of {MAX_FEATURES:,}; "
                 f"use fewer, or method='paper'"
             )
-        return _empty(d)
+        return _empty(d, dtype)
 
     @staticmethod
     def add_rows(sums: tuple[td.Moments, State], rows: td.Transitions) -> tuple[td.Moments, State]:
@@ -81,133 +67,122 @@ class Shrinkage(Method):
     def absorb(
         self, model: Model, logs: Logs, visited: dict[str, Task], learn: bool
     ) -> tuple[Library, dict[str, Task]]:
-        library, changed = model.library, {}
-        for name, task in visited.items():
-            if learn:
-                task = task._replace(member=True, contribution=None)
-            elif task.member and task.contribution is None:
-                task = task._replace(contribution=_evidence(model.tasks[name]))
-            changed[name] = _checked(task)
+        changed, rounds = _entered(model, visited, learn), Rounds(model.compute)
         if all(task.status.failed for task in changed.values()):
-            return library, changed
+            return model.library, changed
+        if not learn:
+            return model.library, _with_noise(model, model.library, logs, changed)
+        if (size := len(_members(model, changed))) <= max(_SMALL, 2 * len(changed)):
+            return self._fit(model, logs, changed, rounds, lambda new: deal(_members(model, new)))
 
-        afresh = learn and (size := len(_members(model, changed))) <= max(_SMALL, 2 * len(changed))
-        if afresh:
-            library = _begin(library, _members(model, changed))
-        changed |= self._with_noise(library, model, logs, changed)
-        if afresh:
-            library = _finish(library, _members(model, changed))
-        elif learn:
-            # As much work for each new task as in a fit, and more while a round is one batch.
-            steps = math.ceil(SECOND_ROUNDS * len(changed) / _BATCH) + (size <= _BATCH)
-            library = _sweep(library, _members(model, changed), steps)
-        return library, changed
+        changed = _with_noise(model, model.library, logs, changed)
+        # As much work for each new task as in a fit, and more while a round is one batch.
+        steps = math.ceil(SECOND_ROUNDS * len(changed) / BATCH) + (size <= BATCH)
+        return rounds.sweep(model.library, _members(model, changed), steps), changed
+
+    def share(self, team: Team) -> Sequence[str]:
+        return [name for batch in deal(team.roster)[team.index :: team.size] for name in batch]
+
+    def absorb_as(
+        self, team: Team, model: Model, logs: Logs, visited: dict[str, Task]
+    ) -> tuple[Library, dict[str, Task]]:
+        def batches(tasks: Mapping[str, Task]) -> Batches:
+            sound = _sound(tasks)
+            return [[sound[name] for name in run if name in sound] for run in deal(team.roster)]
+
+        changed = _entered(model, visited, learn=True)
+        return self._fit(model, logs, changed, Rounds(model.compute, team), batches)
 
     def relearn(self, model: Model) -> tuple[Library, dict[str, Task]]:
-        members = _members(model, {})
-        return _finish(_begin(model.library, members), members), {}
+        rounds, batches = Rounds(model.compute), deal(_members(model, {}))
+        return rounds.finish(rounds.begin(model.empty[0], batches), batches), {}
 
-    def estimate(self, library: Library, tasks: Sequence[Task]) -> Estimates:
-        prior = library.prior
-        size, parts = min(_BATCH, capacity(len(prior.mean))), []
-        for first in range(0, len(tasks), size):
-            run = [_evidence(task) for task in tasks[first : first + size]]
-            parts.append(_estimates(prior, stack(run, size), np.arange(size) < len(run)))
-        theta, codes, residuals, stranger, status = joined(parts, len(tasks))
+    def estimate(self, model: Model, tasks: Sequence[Task], variance: bool = False) -> Estimates:
+        prior = model.library.prior
+        if variance:
+            found, variances = _each(model, prior, _with_variance, tasks)
+        else:
+            found, variances = _each(model, prior, shrinkage.estimate, tasks), None
+        theta, codes, residuals, stranger, status = found
         mean, basis = map(np.array, _parts(prior))
-        used = np.asarray(prior.loadings).any(0)
-        return Estimates(mean, basis[:, used], codes[:, used], residuals, theta, stranger, status)
+        used = prior.loadings.any(0)
+        return Estimates(
+            mean, basis[:, used], codes[:, used], residuals, theta, stranger, variances, status
+        )
 
-    def covariance(self, library: Library, task: Task) -> np.ndarray:
-        return np.asarray(_covariance(library.prior, _evidence(task)))
+    def posterior(self, model: Model, task: Task) -> tuple[np.ndarray, np.ndarray]:
+        found, covariance = _posterior(model.library.prior, evidence(task))
+        return np.asarray(found.theta, float), np.asarray(covariance, float)
 
-    def newcomer(self, library: Library, blank: Task) -> Task:
-        return blank._replace(gamma=float(library.prior.gamma))
+    def newcomer(self, model: Model) -> Task:
+        return model.blank_task()._replace(gamma=float(model.library.prior.gamma))
 
-    def _with_noise(
-        self, library: Library, model: Model, logs: Logs, tasks: dict[str, Task]
-    ) -> dict[str, Task]:
-        """The second pass: add the new rows' noise, at each task's estimate."""
-        found = self.estimate(library, list(tasks.values()))
-        thetas = dict(zip(tasks, found.theta, strict=True))
-        no_trace = np.zeros(model.d + 1)
-
-        def start(name: str) -> tuple:
-            return tasks[name].state.noise, thetas[name], tasks[name].moments.rows, no_trace
-
-        return {
-            name: _checked(tasks[name]._replace(state=tasks[name].state._replace(noise=noise)))
-            for name, (noise, *_) in fold(logs, model.features, _add_noise, start).items()
-        }
+    def _fit(
+        self,
+        model: Model,
+        logs: Logs,
+        changed: dict[str, Task],
+        rounds: Rounds,
+        batches: Callable[[Mapping[str, Task]], Batches],
+    ) -> tuple[Library, dict[str, Task]]:
+        library = rounds.begin(model.empty[0], batches(changed))
+        changed = _with_noise(model, library, logs, changed)
+        return rounds.finish(library, batches(changed)), changed
 
 
-def _evidence(task: Task) -> shrinkage.Evidence:
-    gamma: Any = np.float64(task.gamma)
-    return shrinkage.Evidence(task.moments, task.state.errors, task.state.noise, gamma)
+def _entered(model: Model, visited: dict[str, Task], learn: bool) -> dict[str, Task]:
+    """The tasks, marked with what the library is to hold of them."""
+    changed = {}
+    for name, task in visited.items():
+        if learn:
+            task = task._replace(member=True, contribution=None)
+        elif task.member and task.contribution is None:
+            task = task._replace(contribution=evidence(model.tasks[name]))
+        changed[name] = _checked(task)
+    return changed
+
+
+def _with_noise(
+    model: Model, library: Library, logs: Logs, tasks: dict[str, Task]
+) -> dict[str, Task]:
+    """The second pass: add the new rows' noise, at each task's estimate."""
+    if not tasks:
+        return tasks
+    found = _each(model, library.prior, shrinkage.estimate, list(tasks.values()))
+    thetas = dict(zip(tasks, found.theta, strict=True))
+    no_trace = np.zeros(model.d + 1, model.compute.dtype)
+
+    def start(name: str) -> tuple:
+        return tasks[name].state.noise, thetas[name], tasks[name].moments.rows, no_trace
+
+    ends = fold(model, logs, _add_noise, start)
+    return {
+        name: _checked(task._replace(state=task.state._replace(noise=ends[name][0])))
+        for name, task in tasks.items()
+    }
+
+
+def _each(model: Model, prior: shrinkage.Prior, function: Callable, tasks: Sequence[Task]) -> Any:
+    compute, records = model.compute, [evidence(task) for task in tasks]
+    mapped = compute.over_tasks(function)
+    return joined(compute.batches(mapped, prior, records, compute.capacity(model.d)))
 
 
 def _checked(task: Task) -> Task:
     """The task, marked as failed if a sum has overflowed. Any that has shows in one of these."""
     errors, noise = task.state
     totals = errors.reward_reward, errors.psi_psi.trace(), task.moments.sum_c.trace(), noise.fourth
-    sound = all(abs(total) < 1e150 for total in totals)
+    limit = np.finfo(noise.fourth.dtype).max ** 0.75
+    sound = all(abs(total) < limit for total in totals)
     return task if sound else task._replace(status=Status.NOT_FINITE)
 
 
+def _sound(tasks: Mapping[str, Task]) -> dict[str, Task]:
+    return {name: task for name, task in tasks.items() if not task.status.failed}
+
+
 def _members(model: Model, changed: Mapping[str, Task]) -> list[Task]:
-    sound = {name: task for name, task in changed.items() if not task.status.failed}
-    return [task for task in {**model.tasks, **sound}.values() if task.member]
-
-
-def _batch(members: Sequence[Task], first: int, stride: int) -> shrinkage.Evidence:
-    """Every `stride`-th member. Unlike a run of neighbours, that is a fair sample."""
-    chosen = [task.contribution or _evidence(task) for task in members[first::stride][:_BATCH]]
-    return stack(chosen, _BATCH)
-
-
-def _stride(members: Sequence[Task], size: int = _BATCH) -> int:
-    return math.ceil(len(members) / size)
-
-
-def _rounds(library: Library, members: Sequence[Task], rounds: int) -> Library:
-    return _sweep(_restarted(library, library.prior), members, rounds * _stride(members))
-
-
-def _restarted(library: Library, prior: shrinkage.Prior) -> Library:
-    return Library(prior, jax.tree.map(np.zeros_like, library.tally), np.int64(0), np.int64(0))
-
-
-def _begin(library: Library, members: Sequence[Task]) -> Library:
-    """A first prior, good enough to measure the noise at."""
-    if not members:
-        return jax.tree.map(np.zeros_like, library)
-    sample = members[:: _stride(members, _SAMPLE)]
-    stride = _stride(sample)
-    pooled = _total(_pool(_batch(sample, first, stride)) for first in range(stride))
-    return _rounds(_restarted(library, _start(pooled)), sample, FIRST_ROUNDS)
-
-
-def _finish(library: Library, members: Sequence[Task]) -> Library:
-    if not members:
-        return library
-    sample = members[:: _stride(members, _SAMPLE)]
-    return _rounds(_rounds(library, sample, SECOND_ROUNDS - _FULL_ROUNDS), members, _FULL_ROUNDS)
-
-
-def _sweep(library: Library, members: Sequence[Task], steps: int) -> Library:
-    """Tally this many batches, and advance the prior at the end of each round."""
-    for _ in range(steps):
-        prior, tally, stride, done = library
-        stride = int(stride) or _stride(members)
-        tally = _merge(tally, _tally(prior, _batch(members, int(done), stride)))
-        library = Library(prior, tally, np.int64(stride), done + 1)
-        if library.done == stride:
-            library = _restarted(library, _advance(prior, tally))
-    return library
-
-
-def _total(parts: Iterable[Any]) -> Any:
-    return functools.reduce(_add, parts)
+    return [task for task in {**model.tasks, **_sound(changed)}.values() if task.member]
 
 
 def _add_noise(carry: tuple, rows: td.Transitions) -> tuple:
@@ -216,30 +191,25 @@ def _add_noise(carry: tuple, rows: td.Transitions) -> tuple:
     return add(noise, more), theta, length, trace
 
 
-_add = jax.jit(add)
-_merge = jax.jit(shrinkage.merge)
+def _with_variance(
+    prior: shrinkage.Prior, task: shrinkage.Evidence
+) -> tuple[shrinkage.Estimate, Array]:
+    found, covariance = shrinkage.posterior(prior, task)
+    phi = task.moments.mean_phi
+    return found, (jax.numpy.outer(phi, phi) * covariance).sum()
+
+
 _parts = jax.jit(shrinkage.parts)
-_pool = jax.jit(shrinkage.pool)
-_start = jax.jit(shrinkage.start)
-_tally = jax.jit(shrinkage.tally)
-_advance = jax.jit(shrinkage.advance)
-_covariance = jax.jit(shrinkage.covariance)
-
-
-@jax.jit
-def _estimates(
-    prior: shrinkage.Prior, tasks: shrinkage.Evidence, present: Array
-) -> shrinkage.Estimate:
-    return map_present(functools.partial(shrinkage.estimate, prior), tasks, present)
+_posterior = jax.jit(shrinkage.posterior)
 
 
 @functools.cache
-def _empty(d: int) -> tuple[Library, State, shrinkage.Evidence]:
-    def shapes() -> tuple[Library, State, shrinkage.Evidence]:
-        task = shrinkage.empty_evidence(d)
-        tasks = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (_BATCH, *leaf.shape)), task)
-        prior, count = shrinkage.start(shrinkage.pool(tasks)), jnp.zeros((), int)
-        library = Library(prior, shrinkage.tally(prior, tasks), count, count)
-        return library, State(task.errors, task.noise), task
-
-    return zeros(jax.eval_shape(shapes))
+def _empty(d: int, dtype: str) -> tuple[Library, State, shrinkage.Evidence]:
+    prior, tally, task = zeros(
+        lambda: (
+            empty_prior(d, dtype),
+            empty_tally(d, BATCH, dtype),
+            shrinkage.empty_evidence(d, dtype),
+        )
+    )
+    return Library(prior, tally, np.int64(0), np.int64(0)), State(task.errors, task.noise), task

@@ -1,19 +1,17 @@
 """How the paper's method finds each task's own solution α."""
 
 import abc
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import jax
 import numpy as np
 import optax
 from jax import Array
 
 from gtdella_jax import td
 from gtdella_jax.errors import SettingError
-from gtdella_jax.features import FeatureMap
+from gtdella_jax.lifelong.model import Model
 from gtdella_jax.lifelong.passes import fold
 from gtdella_jax.logs import Logs
 
@@ -26,7 +24,7 @@ class Solver(abc.ABC):
     name: ClassVar[str]
 
     def read(
-        self, logs: Logs, features: FeatureMap, iterates: Iterates, moments: dict[str, td.Moments]
+        self, model: Model, logs: Logs, iterates: Iterates, moments: dict[str, td.Moments]
     ) -> Iterates:
         """Each task's iterate after these logs, for a solver that needs the rows themselves."""
         return iterates
@@ -80,14 +78,15 @@ class GTD0(Solver):
             raise SettingError(f"aux_step_size must be in (0, 1], not {self.aux_step_size}")
 
     def read(
-        self, logs: Logs, features: FeatureMap, iterates: Iterates, moments: dict[str, td.Moments]
+        self, model: Model, logs: Logs, iterates: Iterates, moments: dict[str, td.Moments]
     ) -> Iterates:
         def start(task: str) -> tuple[td.gtd0.State, np.ndarray]:
             power = float(np.trace(moments[task].sum_c)) / float(moments[task].rows) or 1.0
             step_size = self.step_size or 0.05 / power / power
             return iterates[task], np.array([step_size, self.aux_step_size])
 
-        return {task: end[0] for task, end in fold(logs, features, _run_gtd0, start).items()}
+        ends = fold(model, logs, _run_gtd0, start, td.gtd0.BLOCK)
+        return {task: end[0] for task, end in ends.items()}
 
     def solve(self, moments: td.Moments, iterate: Array) -> td.Solution:
         return td.assess(iterate, moments)
@@ -96,12 +95,6 @@ class GTD0(Solver):
 def _run_gtd0(carry: Any, rows: td.Transitions) -> Any:
     state, step_sizes = carry
     return td.gtd0.run(state, rows, *step_sizes), step_sizes
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def solve_all(solver: Solver, tasks: tuple[td.Moments, Array]) -> td.Solution:
-    """`solver.solve`, vmapped over stacked moments and iterates."""
-    return jax.vmap(solver.solve)(*tasks)
 
 
 SOLVERS: dict[str, type[Solver]] = {"exact": Exact, "descent": Descent, "gtd0": GTD0}

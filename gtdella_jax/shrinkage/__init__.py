@@ -17,7 +17,7 @@ from gtdella_jax.shrinkage.evidence import (
 from gtdella_jax.shrinkage.library import advance, fit, learn, start
 from gtdella_jax.shrinkage.prior import Pool, Prior, parts, pool
 from gtdella_jax.shrinkage.tallies import Tally, merge, tally
-from gtdella_jax.shrinkage.task import Estimate, covariance, estimate
+from gtdella_jax.shrinkage.task import Estimate, estimate, posterior
 
 __all__ = [
     "Errors",
@@ -28,7 +28,6 @@ __all__ = [
     "Prior",
     "Tally",
     "advance",
-    "covariance",
     "empty_evidence",
     "error_sums",
     "estimate",
@@ -39,6 +38,7 @@ __all__ = [
     "noise_sums",
     "parts",
     "pool",
+    "posterior",
     "start",
     "tally",
 ]

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from gtdella_jax import _lapack
@@ -64,6 +65,15 @@ class Tally(NamedTuple):
     unevenness: Float[Array, "d d"]
     offsets: Float[Array, "batch d"]
     trust: Float[Array, " batch"]
+
+
+def empty_tally(d: int, batch: int, dtype: DTypeLike) -> Tally:
+    """The tally of no tasks."""
+    zero, vector, square = (jnp.zeros((d,) * axes, dtype) for axes in range(3))
+    pooled = Pool(zero, zero, square, vector, square, zero, zero)
+    noise = NoiseTally(square, zero, zero, zero, zero, zero, zero)
+    sample = jnp.zeros((batch, d), dtype), jnp.zeros(batch, dtype)
+    return Tally(pooled, noise, vector, square, square, square, square, *sample)
 
 
 def merge(first: Tally, second: Tally) -> Tally:

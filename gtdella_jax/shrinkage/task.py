@@ -10,7 +10,7 @@ from gtdella_jax import _lapack
 from gtdella_jax._numerics import all_finite, nonzero, precise
 from gtdella_jax.shrinkage import sparsity
 from gtdella_jax.shrinkage._linalg import damped_inverse, sandwich
-from gtdella_jax.shrinkage.evidence import Evidence
+from gtdella_jax.shrinkage.evidence import Evidence, Noise
 from gtdella_jax.shrinkage.prior import Prior, parts
 from gtdella_jax.shrinkage.view import View, noise_covariance, pilot, system, view
 from gtdella_jax.status import Status, flag
@@ -37,11 +37,37 @@ class Estimate(NamedTuple):
     status: Int[Array, "*tasks"]
 
 
+class _Mixture(NamedTuple):
+    """For each hypothesis: its probability, P, noise variance, estimate of u, and P⁻¹u.
+
+    Under the last, P is the residual's alone, and the code has a mean and adds a covariance.
+    """
+
+    weights: Array
+    spreads: Array
+    variances: Array
+    offsets: Array
+    scores: Array
+    sparse_code: Array
+    sparse_spread: Array
+
+
 @precise
 def estimate(prior: Prior, task: Evidence) -> Estimate:
     """One task's weights: the estimates under a few hypotheses, averaged by their evidence."""
     seen = view(prior, task, prior.heaviness)
+    return _averaged(prior, seen, _mixture(prior, seen))
+
+
+@precise
+def posterior(prior: Prior, task: Evidence) -> tuple[Estimate, Float[Array, "d d"]]:
+    """`estimate`, and the covariance of the error in its θ about the task's TD fixed point."""
+    seen = view(prior, task, prior.heaviness)
     mixture = _mixture(prior, seen)
+    return _averaged(prior, seen, mixture), _covariance(prior, task.noise, seen, mixture)
+
+
+def _averaged(prior: Prior, seen: View, mixture: _Mixture) -> Estimate:
     theta = seen.centre + seen.frame.to_theta @ (mixture.weights @ mixture.offsets)
     multiples = jnp.array([multiple for _, multiple in _HYPOTHESES], theta.dtype)
     code = (mixture.weights * multiples) @ mixture.scores @ seen.from_white @ prior.loadings
@@ -57,13 +83,9 @@ def estimate(prior: Prior, task: Evidence) -> Estimate:
     return Estimate(theta, code, residual, mixture.weights[:_STRANGERS].sum(), status)
 
 
-@precise
-def covariance(prior: Prior, task: Evidence) -> Float[Array, "d d"]:
-    """The covariance of the error in `estimate`'s θ, about the task's TD fixed point."""
-    seen = view(prior, task, prior.heaviness)
-    mixture = _mixture(prior, seen)
+def _covariance(prior: Prior, sums: Noise, seen: View, mixture: _Mixture) -> Array:
     eye = jnp.eye(len(seen.y), dtype=seen.y.dtype)
-    independent = task.noise.rows**2 / nonzero(task.noise.pairs)
+    independent = sums.rows**2 / nonzero(sums.pairs)
     share = independent / (independent + _SANDWICH_ROWS * prior.heaviness)
     # Errors at a fitted θ sum to nearly zero, which hides about one independent row.
     own_shape = seen.own_shape * (1 + 1 / nonzero(independent))
@@ -79,21 +101,6 @@ def covariance(prior: Prior, task: Evidence) -> Float[Array, "d d"]:
     more = jnp.zeros_like(mixture.spreads).at[-1].set(mixture.sparse_spread)
     each = jax.vmap(under)(mixture.spreads, mixture.variances, mixture.offsets, more)
     return sandwich(seen.frame.to_theta, jnp.tensordot(mixture.weights, each, 1))
-
-
-class _Mixture(NamedTuple):
-    """For each hypothesis: its probability, P, noise variance, estimate of u, and P⁻¹u.
-
-    Under the last, P is the residual's alone, and the code has a mean and adds a covariance.
-    """
-
-    weights: Array
-    spreads: Array
-    variances: Array
-    offsets: Array
-    scores: Array
-    sparse_code: Array
-    sparse_spread: Array
 
 
 def _hypotheses(prior: Prior, seen: View) -> tuple[Array, Array]:

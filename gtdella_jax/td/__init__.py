@@ -6,7 +6,7 @@ Every function is pure and written for a single task; `jax.vmap` batches it.
 from gtdella_jax.td import gtd0
 from gtdella_jax.td.data import Transitions, transitions
 from gtdella_jax.td.descent import solve_descent
-from gtdella_jax.td.exact import solve_exact
+from gtdella_jax.td.exact import screen, solve_exact
 from gtdella_jax.td.objective import Solution, assess, gradient, half_hessian, loss
 from gtdella_jax.td.sums import Moments, empty_moments, merge, moments
 
@@ -22,6 +22,7 @@ __all__ = [
     "loss",
     "merge",
     "moments",
+    "screen",
     "solve_descent",
     "solve_exact",
     "transitions",

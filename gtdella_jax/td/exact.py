@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from gtdella_jax import _lapack
 from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
@@ -45,6 +45,16 @@ def solve_exact(moments: Moments) -> Solution:
     none = Solution(0 * size, jnp.full_like(size[0], jnp.inf), jnp.int32(Status.NOT_FINITE))
     best, _ = jax.lax.while_loop(unsolved, attempt, (none, jnp.int32(0)))
     return select(finite, best, none)
+
+
+@precise
+def screen(moments: Moments) -> Int[Array, ""]:
+    """A `Status` for a task's moments, at a small part of the cost of solving them."""
+    size = nonzero(jnp.sqrt(jnp.diagonal(moments.c)))
+    factor, _ = _lapack.half_solve(moments.c / jnp.outer(size, size), size)
+    independent = jnp.diagonal(factor).min() ** 2 > 4 * len(size) * epsilon(size)
+    finite = all_finite((moments, (moments.a**2).sum(), moments.b @ moments.b))
+    return jnp.maximum(flag(~independent, Status.RANK_DEFICIENT), flag(~finite, Status.NOT_FINITE))
 
 
 def _solve(moments: Moments, size: Float[Array, " d"]) -> Solution:

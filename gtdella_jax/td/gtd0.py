@@ -24,6 +24,9 @@ from jaxtyping import Array, Float, ScalarLike
 from gtdella_jax._numerics import precise
 from gtdella_jax.td.data import Transitions, feature_difference, without_padding
 
+# On a CPU, `jax.lax.map(…, batch_size=BLOCK)` is the quickest way to `run` many tasks.
+BLOCK = 8
+
 
 class State(NamedTuple):
     """The weights θ, and the running estimate u of E[δφ]."""

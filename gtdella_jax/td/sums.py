@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -50,11 +51,13 @@ def moments(rows: Transitions) -> Moments:
     [[0.25]]
     """
     rows = without_padding(rows)
+    # XLA:CPU multiplies twice as fast if the transpose is really made.
+    columns = jax.lax.optimization_barrier(rows.phi.T)
     return Moments(
-        sum_a=rows.phi.T @ (rows.ratio[:, None] * feature_difference(rows)),
-        sum_b=(rows.ratio * rows.reward) @ rows.phi,
-        sum_c=rows.phi.T @ rows.phi,
-        sum_phi=rows.phi.sum(0),
+        sum_a=columns @ (rows.ratio[:, None] * feature_difference(rows)),
+        sum_b=columns @ (rows.ratio * rows.reward),
+        sum_c=columns @ rows.phi,
+        sum_phi=columns.sum(1),
         rows=rows.mask.sum(dtype=rows.phi.dtype),
     )
 

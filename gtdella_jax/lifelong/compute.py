@@ -1,0 +1,134 @@
+"""Where the work runs: on which devices, in which precision, and on how many threads."""
+
+import collections
+import contextlib
+import functools
+import numbers
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from gtdella_jax._numerics import map_present
+from gtdella_jax.errors import SettingError
+from gtdella_jax.lifelong.batching import stack
+
+J = TypeVar("J")
+T = TypeVar("T")
+
+_MOST_THREADS = 8
+_BATCH_NUMBERS = 2**20
+
+
+@dataclass(frozen=True)
+class Compute:
+    """The settings that `fit` documents as `device`, `devices` and `dtype`."""
+
+    device: str | None = None
+    devices: int = 1
+    dtype: str = "float64"
+
+    def __post_init__(self) -> None:
+        if self.device not in (None, "cpu", "gpu"):
+            raise SettingError(f"device must be 'cpu' or 'gpu', not {self.device!r}")
+        if not isinstance(self.devices, numbers.Integral) or self.devices < 1:
+            raise SettingError(f"devices must be a whole number of 1 or more, not {self.devices!r}")
+        name = getattr(self.dtype, "__name__", str(self.dtype))
+        if name not in ("float32", "float64"):
+            raise SettingError(f"dtype must be 'float64' or 'float32', not {self.dtype!r}")
+        object.__setattr__(self, "dtype", name)
+        _find(self.device, self.devices)
+
+    @property
+    def chosen(self) -> tuple[Any, ...]:
+        """This process's devices that the work runs on."""
+        return _find(self.device, self.devices)
+
+    @property
+    def threads(self) -> int:
+        """How many calls run at once. XLA spreads small matrices' algebra poorly over cores."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return 1 if self.devices > 1 else min(cores or 1, _MOST_THREADS)
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Apply the precision and the device to this thread, for the length of the block."""
+        with jax.enable_x64(self.dtype == "float64"), jax.default_device(self.chosen[0]):
+            yield
+
+    def capacity(self, d: int) -> int:
+        """The tasks in one call, so that each of their d × d matrices takes a few megabytes."""
+        room = 1 if self.chosen[0].platform == "cpu" else 16
+        return int(np.clip(room * _BATCH_NUMBERS // d**2, 1, room * 64)) * self.devices
+
+    def run(self, function: Callable[[J], T], jobs: Sequence[J]) -> Iterator[T]:
+        """Each job's result in order, with a few under way at a time."""
+        if len(jobs) == 1 or self.threads == 1:
+            yield from map(function, jobs)
+            return
+
+        def scoped(job: J) -> T:
+            with self.scope():
+                return function(job)
+
+        started: collections.deque[Future[T]] = collections.deque()
+        with ThreadPoolExecutor(self.threads) as pool:
+            for job in jobs:
+                started.append(pool.submit(scoped, job))
+                if len(started) > 2 * self.threads:
+                    yield started.popleft().result()
+            yield from (future.result() for future in started)
+
+    def over_tasks(
+        self, function: Callable[..., T], *static: Any, block: int | None = None
+    ) -> Callable[[Any, Any, Any], T]:
+        """`function(*static, shared, task)`, jitted and sharded, as f(shared, tasks, present)."""
+        return _over_tasks(self.chosen, function, static, block)
+
+    def batches(
+        self, mapped: Callable[[Any, Any, Any], T], shared: Any, records: Sequence[Any], size: int
+    ) -> Iterator[T]:
+        """Apply an `over_tasks` function to records, `size` at a time, giving stacked results."""
+
+        def call(first: int) -> T:
+            run = records[first : first + size]
+            found = mapped(shared, stack(run, size), np.arange(size) < len(run))
+            return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(run)], found)
+
+        return self.run(call, range(0, len(records), size))
+
+
+def _find(device: str | None, count: int) -> tuple[Any, ...]:
+    try:
+        found = jax.local_devices(backend=device)
+    except RuntimeError:
+        raise SettingError(
+            f"JAX finds no {device} here; for an NVIDIA GPU, install the 'cuda' extra"
+        ) from None
+    if len(found) < count:
+        raise SettingError(f"{count} devices were asked for, but JAX has {len(found)}")
+    return tuple(found[:count])
+
+
+@functools.lru_cache(maxsize=128)
+def _over_tasks(devices: tuple, function: Callable, static: tuple, block: int | None) -> Callable:
+    def local(shared: Any, tasks: Any, present: Any) -> Any:
+        return map_present(functools.partial(function, *static, shared), tasks, present, block)
+
+    if len(devices) == 1:
+        return jax.jit(local)
+    mesh, split = Mesh(np.array(devices), ("tasks",)), PartitionSpec("tasks")
+    specs = PartitionSpec(), split, split
+    return jax.jit(
+        jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
+    )
+
+
+def joined(parts: Iterable[T]) -> T:
+    """Stacked results, end to end."""
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)

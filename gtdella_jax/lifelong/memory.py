@@ -1,0 +1,39 @@
+"""Refusing a job that cannot fit in memory."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+
+from gtdella_jax.errors import SettingError
+from gtdella_jax.lifelong.model import Model
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def require_room(model: Model, tasks: int) -> None:
+    """Check that the model's method can hold this many task records, and work on them."""
+    compute, size = model.compute, np.dtype(model.compute.dtype).itemsize
+    kept, working = (size * count for count in model.method.footprint(model, tasks))
+    device = compute.chosen[0]
+    needs = [("this machine", kept + working, host_memory())]
+    if device.platform != "cpu":
+        limit = (device.memory_stats() or {}).get("bytes_limit", math.inf)
+        needs = [("this machine", kept, host_memory()), ("the GPU", working, limit)]
+    for place, need, limit in needs:
+        if need > limit:
+            raise SettingError(
+                f"{tasks:,} tasks of {model.d:,} features need about {need / 1e9:,.1f} GB, but "
+                f"{place} has {limit / 1e9:,.1f} GB; use fewer features (memory grows with their "
+                f"square), fewer tasks, float32, or a smaller k if the method has one"
+            )
+
+
+def host_memory() -> float:
+    """The bytes that this machine or container has, where the system tells."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(physical, int(limit)) if limit.isdigit() else physical
