@@ -31,7 +31,7 @@ from gtdella_jax.lifelong import (
     summary,
     update,
 )
-from gtdella_jax.logs import Logs, from_arrays
+from gtdella_jax.logs import Logs, from_arrays, from_chunks
 from gtdella_jax.status import Status
 
 __all__ = [
@@ -55,6 +55,7 @@ __all__ = [
     "fit",
     "forget",
     "from_arrays",
+    "from_chunks",
     "interval",
     "join",
     "load_model",

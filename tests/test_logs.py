@@ -76,6 +76,9 @@ def test_logs_are_a_copy_and_a_terminal_successor_may_be_missing():
         ({"task": np.array([1, 1, np.nan])}, "row 2: task is missing"),
         ({"terminated": [0, 2, 0]}, "true or false"),
         ({"ratio": [1, -1, 1]}, "cannot be negative"),
+        ({"behaviour": [1, 0, 1], "target": [1, 1, 1]}, "row 1.*must be positive"),
+        ({"behaviour": [1, 1, 1]}, "give both"),
+        ({"time": [5, 5, 5]}, "row 2, task 'a': its time repeats"),
         ({"action": [1]}, "action has shape"),
         ({"gamma": 1.5}, "between 0 and 1"),
         ({"gamma": None}, "between 0 and 1"),
@@ -87,3 +90,54 @@ def test_logs_are_a_copy_and_a_terminal_successor_may_be_missing():
 def test_bad_input_is_named(change, message):
     with pytest.raises(gj.LogsError, match=message):
         only_chunk(**change)
+
+
+def transitions(logs):
+    found = {}
+    for chunk in logs:
+        columns = (*chunk.rows[:3], chunk.rows.discount, chunk.rows.follows)
+        for task, row in zip(
+            np.repeat(chunk.tasks, chunk.counts), np.column_stack(columns), strict=True
+        ):
+            found.setdefault(task, []).append(row.tolist())
+    return found
+
+
+@pytest.mark.parametrize("optional", [(), ("next_obs",), ("episode",), ("next_obs", "episode")])
+@pytest.mark.parametrize("seed", range(5))
+def test_logs_in_chunks_equal_the_whole(seed, optional):
+    rng = np.random.default_rng(seed)
+    whole = {"task": rng.integers(3, size=90), "reward": rng.random(90)}
+    whole |= {name: rng.random(90) < 0.1 for name in ("terminated", "truncated")}
+    extra = {"next_obs": rng.integers(2, size=90), "episode": np.cumsum(rng.random(90) < 0.1)}
+    whole |= {"obs": rng.integers(2, size=90)} | {name: extra[name] for name in optional}
+    spans = np.split(np.arange(90), np.unique(rng.integers(1, 90, 20)))
+    parts = gj.from_chunks(lambda: ({k: v[s] for k, v in whole.items()} for s in spans), gamma=0.5)
+    expected = gj.from_arrays(**whole, gamma=0.5)
+    assert transitions(parts) == transitions(expected)
+    assert parts.dropped == expected.dropped
+
+
+def test_a_source_that_runs_dry_is_refused():
+    once = iter([GOOD])
+    with pytest.raises(gj.LogsError, match="3 transitions at first, and now 0"):
+        gj.from_chunks(lambda: once, gamma=0.5)
+
+
+def test_interleaved_episodes_are_paired_apart():
+    chunk = only_chunk(task=0, obs=[0, 9, 1], next_obs=None, episode=["x", "y", "x"])
+    assert (chunk.rows.obs.item(), chunk.rows.next_obs.item()) == (0, 1)
+
+
+@pytest.mark.parametrize("unit", [1, np.timedelta64(1, "h")])
+def test_time_orders_the_rows_and_a_gap_ends_the_trajectory(unit):
+    hours = np.array([7, 0, 2, 1, 6])
+    time = hours if isinstance(unit, int) else np.datetime64("2026-01-01") + hours * unit
+    logs = gj.from_arrays(task=0, obs=hours, reward=hours, time=time, gamma=0.5)
+    assert transitions(logs) == {"0": [[0, 0, 1, 0.5, 0], [1, 1, 2, 0.5, 1], [6, 6, 7, 0.5, 0]]}
+    assert logs.dropped == {"gap in time": 1, "no successor": 1}
+
+
+def test_probabilities_become_ratios_and_densities_above_one_are_fine():
+    chunk = only_chunk(task=0, behaviour=[0.5, 0.5, 4], target=[0.9, 0.1, 2])
+    assert chunk.rows.ratio.tolist() == [1.8, 0.2, 0.5]

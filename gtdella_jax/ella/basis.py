@@ -19,6 +19,8 @@ DENSE = 256
 TOLERANCE = 1e-6
 _MAX_STEPS = 2000
 _STEPS_PER_REFRESH = 100
+# The solution, the residual, the direction, about what is left to gain, and the steps taken.
+_Iterate = tuple[Array, Array, Array, Array, Array]
 
 
 class Spectrum(NamedTuple):
@@ -113,13 +115,13 @@ def _iterated(
     def precondition(residual: Array) -> Array:
         return mixing @ (mixing.T @ residual @ vectors / damped) @ vectors.T
 
-    def unfinished(carry: tuple[Array, ...]) -> Array:
+    def unfinished(carry: _Iterate) -> Array:
         x, residual, _, gain, steps = carry
         objective = total.energy - (x * (total.target + residual)).sum()
         enough = TOLERANCE * jnp.maximum(objective, 0) + epsilon(x) ** 1.5 * total.energy
         return (gain > enough) & (steps < _MAX_STEPS)
 
-    def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def advance(carry: _Iterate) -> _Iterate:
         x, residual, direction, gain, steps = carry
         change = product(direction)
         length = gain / (direction * change).sum()

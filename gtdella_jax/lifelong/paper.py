@@ -237,7 +237,7 @@ def _recode(
 @functools.partial(jax.jit, static_argnums=0)
 def _stream(gradient_term: bool, library: Library, tasks: tuple, *rest: Any) -> tuple:
     present = rest[1] >= 0
-    arrivals = map_present(lambda task: quadratic(*task, gradient_term), tasks, present)
+    arrivals = map_present(lambda task: quadratic(task[0], task[1], gradient_term), tasks, present)
     return ella.online.stream(library, arrivals, *rest)
 
 

@@ -1,0 +1,41 @@
+"""Settings for the command's own process, which a library must not make for its caller."""
+
+import os
+
+import jax
+import platformdirs
+
+from gtdella_jax.errors import SettingError
+
+# XLA:CPU compiles a loop to one kernel only if its body touches fewer bytes than this.
+_SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
+
+
+def tune_xla() -> None:
+    """Set XLA's flags, unless the user has. Call it before JAX's first computation."""
+    os.environ.setdefault("XLA_FLAGS", _SMALL_LOOPS)
+
+
+def keep_compilations() -> None:
+    """Use a per-user compilation cache, unless JAX has been given another."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        folder = platformdirs.user_cache_dir("gtdella-jax")
+        jax.config.update("jax_compilation_cache_dir", folder)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def provide_devices(devices: int) -> None:
+    """Split the CPU into this many devices. GPUs are unaffected."""
+    if devices > 1:
+        jax.config.update("jax_num_cpu_devices", devices)
+
+
+def join_hosts(coordinator: str | None, hosts: int | None, host: int | None) -> bool:
+    """Connect to the other hosts, if there are any."""
+    if coordinator is None and hosts is None and host is None:
+        return False
+    if coordinator is None or hosts is None or host is None or not 0 <= host < hosts:
+        raise SettingError("give --coordinator, --hosts, and a --host from 0 to one less than that")
+    # Without the bind address, the coordinator would listen on every interface.
+    jax.distributed.initialize(coordinator, hosts, host, coordinator_bind_address=coordinator)
+    return True
