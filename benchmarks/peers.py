@@ -8,8 +8,8 @@ import numpy as np
 def grid_features(obs: np.ndarray, per_axis: int) -> np.ndarray:
     """Normalised RBFs on the unit square, from the distances to every centre."""
     axis = np.linspace(0, 1, per_axis)
-    x, y = (centres.ravel() for centres in np.meshgrid(axis, axis, indexing="ij"))
-    bumps = np.exp(-2 * (per_axis - 1) ** 2 * ((obs[:, :1] - x) ** 2 + (obs[:, 1:] - y) ** 2))
+    centres = np.stack(np.meshgrid(axis, axis, indexing="ij"), -1).reshape(-1, 2)
+    bumps = np.exp(-2 * (per_axis - 1) ** 2 * ((obs[:, None] - centres) ** 2).sum(-1))
     return bumps / bumps.sum(1, keepdims=True)
 
 

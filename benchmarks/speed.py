@@ -107,7 +107,10 @@ def moments(per_axis: int) -> Iterator[Row]:
             found.append((*peers.moments(phi, r, features(y, per_axis), GAMMA), phi.T @ phi))
         return found[-1][0]
 
-    for name, function in (("", peers.grid_features), (", separable", peers.separable_features)):
+    for name, function in (
+        (", broadcast", peers.grid_features),
+        (", separable", peers.separable_features),
+    ):
         theirs = timed(functools.partial(per_task, function), 1)
         yield row(f"NumPy per task{name}", theirs, gap(ours.result["511"][0].a, theirs.result))
     x, y = rng.random((2, 2000, d))

@@ -24,17 +24,6 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
     return wrapped
 
 
-def in_float64(function: Callable[P, T]) -> Callable[P, T]:
-    """Allow float64 during the call, and leave the caller's setting as it was."""
-
-    @functools.wraps(function)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.enable_x64(True):
-            return function(*args, **kwargs)
-
-    return wrapped
-
-
 def epsilon(like: Array) -> float:
     """The rounding unit of an array's dtype."""
     return float(jnp.finfo(like.dtype).eps)

@@ -131,3 +131,22 @@ def test_streams_vmap_over_penalties():
     for basis, lam in zip(swept, lams.tolist(), strict=True):
         arrivals = zip(range(20), np.array(tasks.metric), np.array(tasks.target), strict=True)
         assert_allclose(basis, reference.online_ella(arrivals, 3, MU, lam)[0], atol=1e-8)
+
+
+def test_conjugate_gradients_follow_the_dense_stream_through_revisits_and_a_bad_task(monkeypatch):
+    rng = np.random.default_rng(0)
+    roots = rng.normal(size=(30, 12, 8))
+    alphas = rng.normal(size=(30, 3)) @ rng.normal(size=(3, 8)) + 0.1 * rng.normal(size=(30, 8))
+    alphas[9] = np.nan
+    tasks = jax.vmap(ella.around)(jnp.asarray(alphas), jnp.asarray(roots.mT @ roots))
+    slots = jnp.arange(30) % 20
+
+    def stream():
+        return ella.online.stream(ella.online.init(8, 3), tasks, None, slots, 0.1, 0.01)
+
+    dense, *_ = stream()
+    monkeypatch.setattr(ella.basis, "DENSE", 0)
+    iterated, _, info = stream()
+    assert iterated.spectrum.uses > 0 == dense.spectrum.uses
+    assert np.flatnonzero(info.status).tolist() == [9]
+    assert_allclose(iterated.basis, dense.basis, atol=0.01 * np.abs(dense.basis).max())

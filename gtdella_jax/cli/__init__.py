@@ -7,13 +7,15 @@ from typing import Annotated
 import typer
 
 from gtdella_jax._version import __version__
-from gtdella_jax.cli import fit, paper
+from gtdella_jax.cli import fit, paper, process, sweep
 from gtdella_jax.cli.terminal import complain
 from gtdella_jax.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(fit.fit)
+app.command()(fit.join)
 app.command()(paper.paper)
+app.command()(sweep.sweep)
 
 
 def _show_version(asked: bool) -> None:
@@ -34,6 +36,9 @@ def _options(
 
 def main(args: list[str] | None = None) -> None:
     """Run a command. Bad input ends with one line and exit status 1."""
+    if args is None:  # the process is ours
+        process.tune_xla()
+        process.keep_compilations()
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain("warning", message)
         try:

@@ -1,5 +1,6 @@
 """`gtdella fit`."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
@@ -7,10 +8,11 @@ from rich.console import Console
 from typer import Argument, Option
 
 from gtdella_jax import io, lifelong
-from gtdella_jax.cli import options
+from gtdella_jax.cli import options, process
 from gtdella_jax.cli.overview import show_tasks
 from gtdella_jax.cli.terminal import say
 from gtdella_jax.errors import ModelFileError
+from gtdella_jax.lifelong.compute import Compute
 
 _COLUMNS = "Columns"
 
@@ -53,6 +55,12 @@ def fit(
     lam: options.Lam = None,
     solver: options.Solver = None,
     gradient_term: options.GradientTerm = None,
+    device: options.Device = None,
+    devices: options.Devices = 1,
+    dtype: options.Dtype = "float64",
+    coordinator: options.Coordinator = None,
+    hosts: options.Hosts = None,
+    host: options.Host = None,
 ) -> None:
     """Learn a value function for each task in a log file, and save the model.
 
@@ -60,6 +68,9 @@ def fit(
     """
     _check_destination(out)
     settings = options.given(k=k, mu=mu, lam=lam, solver=solver, gradient_term=gradient_term)
+    process.provide_devices(devices)
+    across = process.join_hosts(coordinator, hosts, host)
+    settings |= dataclasses.asdict(Compute(device, devices, dtype)) | {"across_hosts": across}
     with Console(stderr=True).status("Reading") as status:
         data = io.read_logs(
             logs,
@@ -80,6 +91,20 @@ def fit(
     for reason, count in data.dropped.items():
         say(f"Rows dropped ({reason}): {count:,}")
     say(f"Features: {model.features} (d = {model.d}). Method: {method}. Saved {out}")
+
+
+def join(
+    parts: Annotated[list[Path], Argument(help="Models with the same library.")],
+    out: Annotated[Path, Option("--out", "-o", help="Where to save the model.")],
+) -> None:
+    """Make one model of the parts that several hosts saved.
+
+    Example: gtdella join part0.npz part1.npz -o model.npz
+    """
+    _check_destination(out)
+    model = lifelong.join(map(io.load_model, parts))
+    io.save_model(model, out)
+    say(f"Saved {len(model.tasks):,} tasks in {out}")
 
 
 def _number_or_name(text: str) -> float | str:

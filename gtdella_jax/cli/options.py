@@ -1,9 +1,14 @@
 """Options that several commands share."""
 
-from typing import Annotated, Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
+from gtdella_jax.errors import SettingError
+
+T = TypeVar("T")
 _PANEL = "The paper's method"
 
 K = Annotated[
@@ -38,6 +43,40 @@ GradientTerm = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+Seeds = Annotated[int, Option(min=1, max=10**4, help="Independent repeats.")]
+Seed = Annotated[int, Option(min=0, max=2**31, help="The first seed.")]
+Folder = Annotated[Path, Option("--out", "-o", help="The folder for the results.")]
+
+_WHERE = "Where it runs"
+Device = Annotated[
+    str | None, Option(help="cpu or gpu.", show_default="JAX's choice", rich_help_panel=_WHERE)
+]
+Devices = Annotated[
+    int, Option(min=1, max=256, help="How many to shard the tasks over.", rich_help_panel=_WHERE)
+]
+Dtype = Annotated[str, Option(help="float64 or float32.", rich_help_panel=_WHERE)]
+Coordinator = Annotated[
+    str | None, Option(help="Host 0's ADDRESS:PORT, to fit across hosts.", rich_help_panel=_WHERE)
+]
+Hosts = Annotated[int | None, Option(help="The number of hosts.", rich_help_panel=_WHERE)]
+Host = Annotated[int | None, Option(help="This host's number, from 0.", rich_help_panel=_WHERE)]
+
+
+def listed(option: str, text: str, kind: Callable[[str], T], separator: str = ",") -> list[T]:
+    """An option's numbers."""
+    try:
+        return [kind(part) for part in text.lower().split(separator)]
+    except ValueError:
+        numbers = "whole numbers" if kind is int else "numbers"
+        raise SettingError(
+            f"{option} takes {numbers} with {separator!r} between them, not {text!r}"
+        ) from None
+
+
+def require_table(out: Path) -> None:
+    """Refuse, before any work, a place that cannot take a file."""
+    if out.is_dir() or not out.parent.is_dir():
+        raise SettingError(f"cannot write {out}: it must be a file in an existing folder")
 
 
 def given(**settings: Any) -> dict[str, Any]:

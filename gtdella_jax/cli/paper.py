@@ -1,7 +1,5 @@
 """`gtdella paper`."""
 
-import csv
-import io
 from pathlib import Path
 from typing import Annotated
 
@@ -10,19 +8,18 @@ from typer import Option
 from gtdella_jax.cli import options
 from gtdella_jax.cli.terminal import progress_bar, say, show_table
 from gtdella_jax.envs import mountain_car
-from gtdella_jax.errors import SettingError
 from gtdella_jax.experiments.paper import Result, Settings, run_seed
 from gtdella_jax.features import RBF
 from gtdella_jax.io.atomic import replacing
+from gtdella_jax.io.tables import write_csv
 from gtdella_jax.lifelong import Paper
+from gtdella_jax.lifelong.compute import Compute
 
 
 def paper(
-    out: Annotated[Path, Option("--out", "-o", help="Folder for the figure and table.")] = Path(
-        "results"
-    ),
-    seeds: Annotated[int, Option(min=1, help="Independent repeats.")] = 5,
-    seed: Annotated[int, Option(min=0, max=2**32, help="The first seed.")] = 0,
+    out: options.Folder = Path("results"),
+    seeds: options.Seeds = 5,
+    seed: options.Seed = 0,
     grid: Annotated[str, Option(help="RBFs by position and velocity; 3x2 is six in all.")] = "6x6",
     width: Annotated[float, Option(help="RBF width, in grid spacings.")] = RBF.width,
     gamma: Annotated[float, Option(help="The discount.")] = Settings.gamma,
@@ -39,6 +36,7 @@ def paper(
     lam: options.Lam = None,
     solver: options.Solver = None,
     gradient_term: options.GradientTerm = None,
+    device: options.Device = None,
 ) -> None:
     """Reproduce Figure 1 of the GTD-ELLA paper, on mountain car.
 
@@ -48,7 +46,7 @@ def paper(
     from gtdella_jax.experiments.curves import curves
     from gtdella_jax.experiments.plots import paper_figure
 
-    counts = _integers("--grid", grid, "x")
+    counts = options.listed("--grid", grid, int, "x")
     settings = Settings(
         Paper(**options.given(k=k, mu=mu, lam=lam, solver=solver, gradient_term=gradient_term)),
         RBF(
@@ -56,22 +54,20 @@ def paper(
         ),
         gamma,
         slopes,
-        tuple(sorted(set(_integers("--train-tasks", train_tasks, ",")))),
+        tuple(sorted(set(options.listed("--train-tasks", train_tasks, int)))),
         test_tasks,
         train_rows,
         test_rows,
         fresh_rows,
     )
+    compute = Compute(device)
     out.mkdir(parents=True, exist_ok=True)
     results: list[Result] = []
-    with progress_bar() as bar:
+    with compute.scope(), progress_bar() as bar:
         for each in bar.track(range(seed, seed + seeds), description="Seeds"):
             results += run_seed(settings, each)
 
-    with replacing(out / "results.csv") as file:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([Result._fields, *results])
-        file.write(text.getvalue().encode())
+    write_csv(out / "results.csv", Result._fields, results)
     found = curves(results)
     bands = f"mean of {seeds} seeds with 95% confidence bands" if seeds > 1 else "one seed"
     with replacing(out / "figure1.png") as file:
@@ -85,12 +81,3 @@ def paper(
         ([curve.label, *(f"{curve.mean[i]:.2e}" for i in shown)] for curve in found),
     )
     say(f"Wrote {out / 'figure1.png'} and {out / 'results.csv'}")
-
-
-def _integers(option: str, text: str, separator: str) -> list[int]:
-    try:
-        return [int(part) for part in text.lower().split(separator)]
-    except ValueError:
-        raise SettingError(
-            f"{option} takes whole numbers with {separator!r} between them, not {text!r}"
-        ) from None

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
@@ -32,6 +33,11 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         table.add_row(*map(plain, row))
     console = Console()
     (console if console.is_terminal else Console(width=1000)).print(table)
+
+
+def working(doing: str) -> Status:
+    """A spinner, if standard error is a terminal."""
+    return Console(stderr=True).status(doing)
 
 
 def progress_bar() -> Progress:

@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from gtdella_jax import ella, td
-from gtdella_jax._numerics import in_float64, select, take
+from gtdella_jax._numerics import select, take
 from gtdella_jax.envs import mountain_car
 from gtdella_jax.errors import SettingError
 from gtdella_jax.features import RBF
@@ -78,10 +78,9 @@ class Result(NamedTuple):
     loss: float
 
 
-@in_float64
 def run_seed(settings: Settings, seed: int) -> list[Result]:
     """Draw tasks and transitions from one seed, and score every method on the same ones."""
-    train, test, fresh = _draw(settings, jax.random.key(seed))
+    train, test, fresh = draw(settings, jax.random.key(seed))
     seen = _moments_by_budget(test, settings.budgets)
     gtd0_thetas, best = _tuned_gtd0(test, fresh, settings.budgets)
     nearest = np.abs(np.log(np.array(settings.budgets) / settings.train_rows)).argmin()
@@ -102,7 +101,7 @@ def run_seed(settings: Settings, seed: int) -> list[Result]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _draw(settings: Settings, key: Array) -> tuple[td.Transitions, td.Transitions, td.Moments]:
+def draw(settings: Settings, key: Array) -> tuple[td.Transitions, td.Transitions, td.Moments]:
     """Rows of the training tasks, rows of the test tasks, and fresh moments of the test tasks."""
     old_key, new_key, *row_keys = jax.random.split(key, 5)
     old = jax.random.uniform(old_key, (max(settings.train_tasks),), float, *settings.slopes)
@@ -132,11 +131,12 @@ def _moments_by_budget(test: td.Transitions, budgets: tuple[int, ...]) -> td.Mom
     return jax.tree.map(lambda *leaves: jnp.cumsum(jnp.stack(leaves), 0), *parts)
 
 
-def _mean_loss(thetas: Array, fresh: td.Moments) -> Array:
+def mean_loss(thetas: Array, fresh: td.Moments) -> Array:
+    """J, averaged over the tasks."""
     return jax.vmap(td.loss)(thetas, fresh).mean()
 
 
-_scores = jax.jit(jax.vmap(_mean_loss, (0, None)))
+_scores = jax.jit(jax.vmap(mean_loss, (0, None)))
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -160,7 +160,7 @@ def _tuned_gtd0(
 
     # A few tasks at a time keep their states in the cache.
     thetas = jnp.moveaxis(jax.lax.map(one_task, test, batch_size=5), 0, 2)
-    losses = jax.vmap(jax.vmap(_mean_loss, (0, None)), (0, None))(thetas, fresh)
+    losses = jax.vmap(jax.vmap(mean_loss, (0, None)), (0, None))(thetas, fresh)
     best = jnp.nanargmin(losses, 1)
     return thetas[jnp.arange(len(budgets)), best], grid[best]
 
@@ -202,13 +202,19 @@ def _expand(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _transfer(method: Paper, arrivals: ella.Quadratic, new: ella.Quadratic, count: int) -> Array:
-    """Learn a library from the first `count` arrivals, then code the new tasks in it."""
-    order = jnp.arange(len(arrivals.offset))
-    empty = ella.online.init(arrivals.target.shape[-1], method.k)
-    slots = jnp.where(order < count, order, -1)
-    library, _, _ = ella.online.stream(empty, arrivals, slots=slots, mu=method.mu, lam=method.lam)
-    mu, _ = ella.penalties(library.sums, method.mu)
-    solve = jax.vmap(
-        jax.vmap(lambda task: library.basis @ ella.solve_code(library.basis, task, mu).code)
+    learn = functools.partial(
+        transfer, method.k, arrivals, count=count, mu=method.mu, lam=method.lam
     )
-    return solve(new)
+    return jax.vmap(learn)(new)
+
+
+def transfer(
+    k: int, arrivals: ella.Quadratic, new: ella.Quadratic, count: int, mu: Any, lam: Any
+) -> Array:
+    """Learn a library from the first `count` arrivals, and give the new tasks' θ in it."""
+    order = jnp.arange(len(arrivals.offset))
+    empty = ella.online.init(arrivals.target.shape[-1], k)
+    slots = jnp.where(order < count, order, -1)
+    library, _, _ = ella.online.stream(empty, arrivals, slots=slots, mu=mu, lam=lam)
+    mu, _ = ella.penalties(library.sums, mu)
+    return jax.vmap(lambda task: library.basis @ ella.solve_code(library.basis, task, mu).code)(new)

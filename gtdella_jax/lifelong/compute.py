@@ -1,12 +1,9 @@
 """Where the work runs: on which devices, in which precision, and on how many threads."""
 
-import collections
 import contextlib
 import functools
 import numbers
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,6 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 from gtdella_jax._numerics import map_present
 from gtdella_jax.errors import SettingError
 from gtdella_jax.lifelong.batching import stack
+from gtdella_jax.lifelong.threads import cores, in_order
 
 J = TypeVar("J")
 T = TypeVar("T")
@@ -51,9 +49,8 @@ class Compute:
 
     @property
     def threads(self) -> int:
-        """How many calls run at once. XLA spreads small matrices' algebra poorly over cores."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return 1 if self.devices > 1 else min(cores or 1, _MOST_THREADS)
+        """How many calls run at once."""
+        return 1 if self.devices > 1 else min(cores(), _MOST_THREADS)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -68,21 +65,12 @@ class Compute:
 
     def run(self, function: Callable[[J], T], jobs: Sequence[J]) -> Iterator[T]:
         """Each job's result in order, with a few under way at a time."""
-        if len(jobs) == 1 or self.threads == 1:
-            yield from map(function, jobs)
-            return
 
         def scoped(job: J) -> T:
             with self.scope():
                 return function(job)
 
-        started: collections.deque[Future[T]] = collections.deque()
-        with ThreadPoolExecutor(self.threads) as pool:
-            for job in jobs:
-                started.append(pool.submit(scoped, job))
-                if len(started) > 2 * self.threads:
-                    yield started.popleft().result()
-            yield from (future.result() for future in started)
+        return map(function, jobs) if len(jobs) < 2 else in_order(scoped, jobs, self.threads)
 
     def over_tasks(
         self, function: Callable[..., T], *static: Any, block: int | None = None

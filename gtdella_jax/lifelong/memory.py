@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gtdella_jax.errors import SettingError
+from gtdella_jax.lifelong.compute import Compute
 from gtdella_jax.lifelong.model import Model
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -14,8 +15,18 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 def require_room(model: Model, tasks: int) -> None:
     """Check that the model's method can hold this many task records, and work on them."""
-    compute, size = model.compute, np.dtype(model.compute.dtype).itemsize
-    kept, working = (size * count for count in model.method.footprint(model, tasks))
+    require_bytes(
+        model.compute,
+        *model.method.footprint(model, tasks),
+        f"{tasks:,} tasks of {model.d:,} features need",
+        "use fewer features (memory grows with their square), fewer tasks, float32, or a "
+        "smaller k if the method has one",
+    )
+
+
+def require_bytes(compute: Compute, kept: int, working: int, job: str, remedy: str) -> None:
+    """Check that the host can keep, and the device work on, this many numbers."""
+    kept, working = (np.dtype(compute.dtype).itemsize * count for count in (kept, working))
     device = compute.chosen[0]
     needs = [("this machine", kept + working, host_memory())]
     if device.platform != "cpu":
@@ -24,9 +35,7 @@ def require_room(model: Model, tasks: int) -> None:
     for place, need, limit in needs:
         if need > limit:
             raise SettingError(
-                f"{tasks:,} tasks of {model.d:,} features need about {need / 1e9:,.1f} GB, but "
-                f"{place} has {limit / 1e9:,.1f} GB; use fewer features (memory grows with their "
-                f"square), fewer tasks, float32, or a smaller k if the method has one"
+                f"{job} about {need / 1e9:,.1f} GB, but {place} has {limit / 1e9:,.1f} GB; {remedy}"
             )
 
 

@@ -28,6 +28,8 @@ from gtdella_jax.status import Status
 MAX_FEATURES = 1024
 # A library this small is refitted from scratch at every update.
 _SMALL = 16
+# The largest sum that leaves room for the algebra, by the bytes in a number.
+_LARGEST = {4: 1e30, 8: 1e150}
 
 
 class State(NamedTuple):
@@ -71,7 +73,7 @@ class Shrinkage(Method):
         if all(task.status.failed for task in changed.values()):
             return model.library, changed
         if not learn:
-            return model.library, _with_noise(model, model.library, logs, changed)
+            return model.library, _with_noise(model, model.library, logs, changed, rough=True)
         if (size := len(_members(model, changed))) <= max(_SMALL, 2 * len(changed)):
             return self._fit(model, logs, changed, rounds, lambda new: deal(_members(model, new)))
 
@@ -143,13 +145,14 @@ def _entered(model: Model, visited: dict[str, Task], learn: bool) -> dict[str, T
 
 
 def _with_noise(
-    model: Model, library: Library, logs: Logs, tasks: dict[str, Task]
+    model: Model, library: Library, logs: Logs, tasks: dict[str, Task], rough: bool = False
 ) -> dict[str, Task]:
     """The second pass: add the new rows' noise, at each task's estimate."""
     if not tasks:
         return tasks
-    found = _each(model, library.prior, shrinkage.estimate, list(tasks.values()))
-    thetas = dict(zip(tasks, found.theta, strict=True))
+    estimate = shrinkage.first_estimate if rough else shrinkage.estimate
+    found = _each(model, library.prior, estimate, list(tasks.values()))
+    thetas = dict(zip(tasks, found if rough else found.theta, strict=True))
     no_trace = np.zeros(model.d + 1, model.compute.dtype)
 
     def start(name: str) -> tuple:
@@ -172,9 +175,11 @@ def _checked(task: Task) -> Task:
     """The task, marked as failed if a sum has overflowed. Any that has shows in one of these."""
     errors, noise = task.state
     totals = errors.reward_reward, errors.psi_psi.trace(), task.moments.sum_c.trace(), noise.fourth
-    limit = np.finfo(noise.fourth.dtype).max ** 0.75
-    sound = all(abs(total) < limit for total in totals)
-    return task if sound else task._replace(status=Status.NOT_FINITE)
+    return (
+        task
+        if sum(map(float, totals)) < _LARGEST[noise.fourth.itemsize]
+        else task._replace(status=Status.NOT_FINITE)
+    )
 
 
 def _sound(tasks: Mapping[str, Task]) -> dict[str, Task]:

@@ -67,6 +67,14 @@ def posterior(prior: Prior, task: Evidence) -> tuple[Estimate, Float[Array, "d d
     return _averaged(prior, seen, mixture), _covariance(prior, task.noise, seen, mixture)
 
 
+@precise
+def first_estimate(prior: Prior, task: Evidence) -> Float[Array, " d"]:
+    """θ under the likeliest hypothesis alone: enough to measure the noise at, for half the work."""
+    seen = view(prior, task, prior.heaviness)
+    found = pilot(seen, seen.spread, jnp.maximum(seen.variance, seen.floor))
+    return seen.centre + seen.frame.to_theta @ found.offset
+
+
 def _averaged(prior: Prior, seen: View, mixture: _Mixture) -> Estimate:
     theta = seen.centre + seen.frame.to_theta @ (mixture.weights @ mixture.offsets)
     multiples = jnp.array([multiple for _, multiple in _HYPOTHESES], theta.dtype)

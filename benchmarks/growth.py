@@ -1,0 +1,130 @@
+"""How time and memory grow with the job, and what float32 costs.
+
+python -m benchmarks.growth [CASE ...]
+"""
+
+import argparse
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+import gtdella_jax as gj
+from benchmarks import transfer
+from benchmarks.families import SCENARIOS
+from benchmarks.speed import as_logs, planted
+from benchmarks.timing import alone, machine, peak_gb, timed
+
+
+def wide() -> str:
+    def source() -> Iterator[dict]:
+        rng = np.random.default_rng(0)
+        basis = rng.normal(size=(16, 512)) / 4
+        for first in range(0, 500, 10):
+            phi, next_phi = rng.normal(0, 512**-0.5, (2, 10, 1000, 512))
+            reward = np.matvec(phi - 0.9 * next_phi, rng.normal(size=(10, 16)) @ basis).ravel()
+            flat = {"obs": phi.reshape(-1, 512), "next_obs": next_phi.reshape(-1, 512)}
+            yield {"task": np.repeat(first + np.arange(10), 1000), "reward": reward, **flat}
+
+    run = timed(
+        lambda: gj.fit(gj.from_chunks(source, gamma=0.9), "identity", method="paper", k=16), 0
+    )
+    worst = max(task.status for task in run.result.tasks.values())
+    return (
+        f"The paper's method, d = 512, k = 16, 500 tasks × 1,000 rows | "
+        f"{peak_gb():.1f} GB, {run.seconds:.0f} s, status {worst.label}"
+    )
+
+
+def many(method: str) -> str:
+    _, data = planted(10_000, 100, 16, 3)
+    one, cells = as_logs(*(part[:1] for part in data), first=-1), []
+    for count in (1000, 10_000):
+        logs = as_logs(*(part[:count] for part in data))
+        fit = timed(functools.partial(gj.fit, logs, "identity", method=method), 1)
+        update = timed(functools.partial(gj.update, fit.result, one), 20)
+        cells.append(
+            f"{1e3 * fit.seconds / count:.2f} ms a task, update {1e3 * update.seconds:.1f} ms"
+        )
+    return f"`{method}`, d = 16: fit of 1,000 tasks; of 10,000 | {'; '.join(cells)}"
+
+
+def long(rows: int) -> str:
+    def source() -> Iterator[dict]:
+        rng = np.random.default_rng(0)
+        for _ in range(rows // 250_000):
+            obs = rng.random((250_000, 2))
+            yield {"task": np.arange(250_000) // 5000, "obs": obs, "reward": obs[:, 0]}
+
+    run = timed(lambda: gj.fit(gj.from_chunks(source, gamma=0.9), "rbf:4"), 0)
+    return f"Default fit, d = 16, {rows:,} rows streamed | {peak_gb():.2f} GB, {run.seconds:.0f} s"
+
+
+def command() -> str:
+    logs = Path(__file__).parents[1] / "docs" / "rooms.csv"
+    words = [
+        "--task",
+        "room",
+        "--obs",
+        "temperature",
+        "--reward",
+        "cost",
+        "--gamma",
+        "0.9",
+        "-o",
+        "model.npz",
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+        run = functools.partial(
+            subprocess.run,
+            [sys.executable, "-m", "gtdella_jax", "fit", logs, *words],
+            cwd=folder,
+            env=plain | {"XDG_CACHE_HOME": folder},
+            check=True,
+            capture_output=True,
+        )
+        warm, extra, _ = timed(lambda: run().returncode, 3)
+    return f"A small `gtdella fit`: first; later | {warm + extra:.1f} s; {warm:.1f} s"
+
+
+def float32(name: str) -> str:
+    rng, cells = np.random.default_rng(0), []
+    family, logs, new = SCENARIOS[name].set_up(rng)
+    rows = family.draw(rng, new, 400, SCENARIOS[name].walk)
+    for method in ("shrinkage", "paper"):
+        models = [gj.fit(logs, "identity", method=method, dtype=x) for x in ("float32", "float64")]
+        single, double = (transfer.adapted_error(model, family, new, rows) for model in models)
+        thetas = [gj.parameters(gj.adapt(m, family.logs(new, rows)), new).theta for m in models]
+        values = [np.matvec(family.probes[new], theta) for theta in thetas]
+        gap = np.linalg.norm(values[0] - values[1]) / np.linalg.norm(values[1])
+        cells.append(f"`{method}` values differ by {gap:.0e}, error {single / double:.2f}×")
+    return f"Float32 against float64, {name}, 400 rows | {'; '.join(cells)}"
+
+
+CASES: dict[str, list[Callable[[], str]]] = {
+    "wide": [wide],
+    "many": [functools.partial(many, method) for method in ("shrinkage", "paper")],
+    "long": [functools.partial(long, rows) for rows in (10**7, 10**8)],
+    "command": [command],
+    "float32": [functools.partial(float32, name) for name in ("sparse", "mountain car")],
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    cases = parser.parse_args().cases
+    print(alone(machine))
+    for name in cases:
+        for case in CASES[name]:
+            print(f"| {alone(case)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

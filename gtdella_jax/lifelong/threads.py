@@ -1,0 +1,48 @@
+"""Running calls side by side. XLA spreads the algebra of small matrices poorly over cores."""
+
+import collections
+import contextlib
+import functools
+import importlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import threadpoolctl
+
+J = TypeVar("J")
+T = TypeVar("T")
+
+_BLAS_LIMIT = threading.RLock()
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_order(function: Callable[[J], T], jobs: Sequence[J], threads: int) -> Iterator[T]:
+    """Each job's result, with only a few computed ahead."""
+    started: collections.deque[Future[T]] = collections.deque()
+    with _serial_blas(), ThreadPoolExecutor(threads) as pool:
+        for job in jobs:
+            started.append(pool.submit(function, job))
+            if len(started) > 2 * threads:
+                yield started.popleft().result()
+        yield from (future.result() for future in started)
+
+
+@contextlib.contextmanager
+def _serial_blas() -> Iterator[None]:
+    """Keep BLAS's own threads from competing with ours, which halves the speed."""
+    # The limit is process-wide, so only one caller at a time may set and restore it.
+    with _BLAS_LIMIT, _libraries().limit(limits=1, user_api="blas"):
+        yield
+
+
+@functools.cache
+def _libraries() -> threadpoolctl.ThreadpoolController:
+    importlib.import_module("scipy.linalg")  # whose LAPACK jaxlib calls
+    return threadpoolctl.ThreadpoolController()
