@@ -23,6 +23,7 @@ from benchmarks.timing import Timed, alone, machine, peak_gb, timed
 from gtdella_jax import ella, td
 from gtdella_jax._numerics import take
 from gtdella_jax.lifelong import Model, Paper
+from gtdella_jax.lifelong.columns import Columns
 from gtdella_jax.lifelong.compute import Compute, joined
 from gtdella_jax.lifelong.passes import fold
 
@@ -94,9 +95,10 @@ def moments(per_axis: int) -> Iterator[Row]:
         as_logs(obs, reward, next_obs),
         gj.features.RBF(per_axis, low=(0, 0), high=(1, 1)),
     )
-    model = Model(features, 2, None, Paper(), None, {}, Compute())
+    model = Model(features, Columns.of(logs), Paper(), None, {}, Compute())
     ours = timed(
-        lambda: fold(model, logs, Paper.add_rows, lambda _: (model.blank_task().moments, None)), 3
+        lambda: fold(model, logs, Paper.add_rows, lambda _: (model.blank_task().moments, None), ""),
+        3,
     )
     row = versus(f"States → RBF → moments, 512 × 2,000, d = {d}", ours)
 

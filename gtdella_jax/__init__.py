@@ -14,13 +14,15 @@ from gtdella_jax.errors import (
     TaskError,
     TaskWarning,
 )
-from gtdella_jax.io import load_model, read_logs, save_model
+from gtdella_jax.io import Checkpoints, change_model, collect, load_model, read_logs, save_model
 from gtdella_jax.lifelong import (
     GTD0,
     Descent,
     Model,
+    Monitor,
     adapt,
     average_value,
+    evaluate,
     fit,
     forget,
     interval,
@@ -36,12 +38,14 @@ from gtdella_jax.status import Status
 
 __all__ = [
     "GTD0",
+    "Checkpoints",
     "Descent",
     "InputError",
     "Logs",
     "LogsError",
     "Model",
     "ModelFileError",
+    "Monitor",
     "SettingError",
     "Status",
     "TaskError",
@@ -49,8 +53,11 @@ __all__ = [
     "__version__",
     "adapt",
     "average_value",
+    "change_model",
+    "collect",
     "ella",
     "envs",
+    "evaluate",
     "features",
     "fit",
     "forget",

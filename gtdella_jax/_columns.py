@@ -1,5 +1,6 @@
 """Turning what callers pass into checked columns, with errors that say where and why."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,8 +27,25 @@ class CellError(LogsError):
         return f"{place}{task}: {self.problem}"
 
 
+def key(name: str) -> str:
+    """A column's name without what varies between people: case, and spaces for underscores."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def printable(value: object) -> str:
+    """Text with its unprintable characters spelled out."""
+    text = str(value)
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    )
+
+
 def task_id(value: Any) -> str:
     """An id as text. 7, 7.0 and "7" are one id, and "007" is another."""
+    if type(value) is str:
+        return value
     if np.ndim(value) != 0:
         raise LogsError(f"an id must be one text or number, not {value!r}")
     value = value.item() if hasattr(value, "item") else value
@@ -46,6 +64,11 @@ def task_ids(values: Any) -> list[str]:
 
 def ids(name: str, values: Any, n: int) -> tuple[list[str], np.ndarray]:
     """The distinct ids in order of first appearance, and each row's index among them."""
+    if (categories := getattr(values, "categories", None)) is not None and values.codes.min() >= 0:
+        numbers, index = ids(name, values.codes, n)
+        names = [task_id(categories[int(number)]) for number in numbers]
+        if all(map(str.strip, names)) and len(set(names)) == len(names):
+            return names, index
     column = np.asarray(values, None if hasattr(values, "dtype") else object)
     column = np.broadcast_to(column, n) if column.ndim == 0 else _one_per_row(name, column, n)
     if column.dtype == object:

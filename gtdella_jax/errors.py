@@ -22,4 +22,4 @@ class ModelFileError(InputError):
 
 
 class TaskWarning(RuntimeWarning):
-    """Some tasks failed numerically; the others are unaffected."""
+    """Some of the input was left out or needs a look; the rest is unaffected."""

@@ -30,8 +30,8 @@ def test_fit_prints_a_table_of_plain_text_and_saves_the_model(run):
     code, out, _ = run(f"{FIT} --gamma 0.5 -o model.npz")
     assert code == 0
     first, second = (line.split() for line in out.splitlines()[1:3])
-    assert (first[:3], second[0]) == (["[red]a", "20", "0.5"], r"b\x1b[2J")
-    assert (float(first[3]), float(second[3])) == pytest.approx((2, 4), rel=0.01)
+    assert (first[:2], second[0]) == (["[red]a", "20"], r"b\x1b[2J")
+    assert (float(first[2]), float(second[2])) == pytest.approx((2, 4), rel=0.01)
     assert "no successor): 2" in out
     assert gj.predict(gj.load_model("model.npz"), "[red]a", [0, 1]) == pytest.approx(2, rel=0.01)
     assert run(f"{FIT} --gamma 0.5 -o model.npz")[0] == 0

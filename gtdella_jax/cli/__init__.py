@@ -2,20 +2,38 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from gtdella_jax._version import __version__
-from gtdella_jax.cli import fit, paper, process, sweep
+from gtdella_jax.cli import learn, paper, process, simulate, sweep, use
 from gtdella_jax.cli.terminal import complain
 from gtdella_jax.errors import InputError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(fit.fit)
-app.command()(fit.join)
-app.command()(paper.paper)
-app.command()(sweep.sweep)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Your logs": [
+        simulate.simulate,
+        learn.fit,
+        learn.update,
+        use.predict,
+        use.evaluate,
+        use.report,
+        learn.forget,
+        learn.join,
+    ],
+    "Experiments": [paper.paper, sweep.sweep],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
 
 def _show_version(asked: bool) -> None:

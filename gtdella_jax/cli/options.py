@@ -1,12 +1,13 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from typer import Option
+from typer import Argument, Option
 
 from gtdella_jax.errors import SettingError
+from gtdella_jax.io.tables import starts_with
 
 T = TypeVar("T")
 _PANEL = "The paper's method"
@@ -43,6 +44,11 @@ GradientTerm = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+LogFiles = Annotated[
+    list[Path], Argument(help="CSV, TSV, Parquet, npz, HDF5 or Minari logs, or folders of them.")
+]
+ModelFile = Annotated[Path, Argument(help="A model that fit saved.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seeds = Annotated[int, Option(min=1, max=10**4, help="Independent repeats.")]
 Seed = Annotated[int, Option(min=0, max=2**31, help="The first seed.")]
 Folder = Annotated[Path, Option("--out", "-o", help="The folder for the results.")]
@@ -73,10 +79,24 @@ def listed(option: str, text: str, kind: Callable[[str], T], separator: str = ",
         ) from None
 
 
-def require_table(out: Path) -> None:
+def one_or_many(paths: list[Path]) -> Path | list[Path]:
+    """A lone file is not one of a set, so its name is not taken for a task."""
+    return paths if paths[1:] else paths[0]
+
+
+def require_place(out: Path) -> None:
     """Refuse, before any work, a place that cannot take a file."""
-    if out.is_dir() or not out.parent.is_dir():
-        raise SettingError(f"cannot write {out}: it must be a file in an existing folder")
+    if not out.parent.is_dir():
+        raise SettingError(f"cannot write {out}: there is no folder {out.parent}")
+    if out.exists() and not out.is_file():
+        raise SettingError(f"cannot write {out}: it is not a plain file")
+
+
+def require_table(out: Path, header: Sequence[str]) -> None:
+    """Also refuse to replace anything but an earlier table of this kind."""
+    require_place(out)
+    if out.exists() and not starts_with(out, header):
+        raise SettingError(f"{out} exists and holds something else, so it will not be replaced")
 
 
 def given(**settings: Any) -> dict[str, Any]:

@@ -1,34 +1,51 @@
-"""The table of a model's tasks."""
+"""What `fit` and `update` print."""
+
+from collections.abc import Sequence
+from pathlib import Path
 
 from gtdella_jax import lifelong
-from gtdella_jax.cli.terminal import say, show_table
+from gtdella_jax.cli.terminal import say, show_json, show_table, working
+from gtdella_jax.io.predictions import columns
+from gtdella_jax.logs import Logs
 
 
-def show_tasks(model: lifelong.Model, heading: str) -> None:
-    """Print a line for each task, then what its remarks mean."""
-    lines = lifelong.summary(model)
+def show_model(
+    model: lifelong.Model, tasks: Sequence[str], logs: Logs, path: Path, json: bool
+) -> None:
+    """A line for each of these tasks, what its remarks mean, and what became of the logs."""
+    with working("Estimating"):
+        lines = lifelong.summary(model, tasks)
+    if json:
+        described = [
+            line._asdict()
+            | {"status": line.status.label, "poorly_explained": line.poorly_explained}
+            for line in lines
+        ]
+        about = {"features": str(model.features), "d": model.d, "method": model.method.name}
+        show_json(model=path, **about, rows=logs.rows, dropped=logs.dropped, tasks=described)
+        return
     with_intervals = isinstance(model.method, lifelong.Shrinkage)
 
     def cells(line: lifelong.TaskSummary) -> list[object]:
         details = [f"{line.loss:.1e}"]
         if with_intervals:
-            shares = " ".join(f"{share:4.0%}" for share in line.shares)
-            details = [f"{line.low:#.4g} to {line.high:#.4g}", shares]
-        remark = "poorly explained" if line.poorly_explained else line.status.label
-        return [
-            line.task,
-            line.rows,
-            f"{line.gamma:g}",
-            f"{line.mean_value:#.4g}",
-            *details,
-            remark,
-        ]
+            details = [f"{line.low:#.4g} to {line.high:#.4g}", *(f"{x:.0%}" for x in line.shares)]
+        return [line.task, line.rows, f"{line.mean_value:#.4g}", *details, line.remark]
 
-    details = ["90% interval", "m   Ls    r"] if with_intervals else ["J / J(0)"]
-    show_table([heading, "rows", "gamma", "mean value", *details, "status"], map(cells, lines))
+    details = ["90% interval", "mean", "basis", "own"] if with_intervals else ["J / J(0)"]
+    show_table([columns(model)[0], "rows", "value", *details, "status"], map(cells, lines))
+    say("value: the average over the task's logged states")
     if with_intervals:
-        say("m, Ls, r: the shares of the library's mean, its basis, and the task's own residual")
+        say("mean, basis, own: the shares of it from the library, and from the task alone")
     if any(line.poorly_explained for line in lines):
         say("poorly explained: unlike the other tasks, so its values rest on its own rows")
     for outcome in sorted({line.status for line in lines if line.status}):
         say(f"{outcome.label}: {outcome.message}")
+    show_dropped(logs)
+    say(f"Features: {model.features} (d = {model.d}). Method: {model.method.name}. Model: {path}")
+
+
+def show_dropped(logs: Logs) -> None:
+    """The rows that were not transitions."""
+    for reason, count in logs.dropped.items():
+        say(f"Rows dropped ({reason}): {count:,}")

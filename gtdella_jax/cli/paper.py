@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from gtdella_jax.cli import options
-from gtdella_jax.cli.terminal import progress_bar, say, show_table
+from gtdella_jax.cli.terminal import progress_bar, say, show_json, show_table
 from gtdella_jax.envs import mountain_car
 from gtdella_jax.experiments.paper import Result, Settings, run_seed
 from gtdella_jax.features import RBF
@@ -37,6 +37,7 @@ def paper(
     solver: options.Solver = None,
     gradient_term: options.GradientTerm = None,
     device: options.Device = None,
+    json: options.Json = False,
 ) -> None:
     """Reproduce Figure 1 of the GTD-ELLA paper, on mountain car.
 
@@ -74,6 +75,9 @@ def paper(
         figure = paper_figure(found, f"{test_tasks} unseen mountain cars, {bands}")
         figure.savefig(file, format="png")
 
+    if json:
+        show_json(out=out, results=results)
+        return
     budgets = settings.budgets
     shown = [i for i, budget in enumerate(budgets) if budget in (50, 1000, test_rows)]
     show_table(

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from gtdella_jax.cli import options
-from gtdella_jax.cli.terminal import say, show_table, working
+from gtdella_jax.cli.terminal import say, show_json, show_table, working
 from gtdella_jax.experiments import sweep as experiment
 from gtdella_jax.experiments.paper import Settings
 from gtdella_jax.io.tables import write_csv
@@ -29,12 +29,13 @@ def sweep(
     test_rows: Annotated[int, Option(help="Transitions per unseen task.")] = 1000,
     device: options.Device = None,
     dtype: options.Dtype = "float64",
+    json: options.Json = False,
 ) -> None:
     """Run the paper's experiment for every combination of settings at once.
 
     Example: gtdella sweep --seeds 5 --mu 0,1e-7 --lam 1e-10,1e-9 --device gpu -o sweep.csv
     """
-    options.require_table(out)
+    options.require_table(out, experiment.Point._fields)
     axes = {"--mu": mu, "--lam": lam, "--step-size": step_size, "--aux-step-size": aux_step_size}
     grid = experiment.Grid(
         range(seed, seed + seeds), *(options.listed(*axis, float) for axis in axes.items())
@@ -49,6 +50,9 @@ def sweep(
     with working("Sweeping"):
         points = list(experiment.sweep(settings, grid, Compute(device, 1, dtype)))
     write_csv(out, experiment.Point._fields, points)
+    if json:
+        show_json(out=out, points=points)
+        return
 
     means: dict[tuple, float] = {}
     for point in points:

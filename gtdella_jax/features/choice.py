@@ -1,46 +1,123 @@
 """From what a user asks for to a map that fits the logs."""
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
 
 from gtdella_jax.errors import SettingError
-from gtdella_jax.features.maps import RBF, FeatureMap, Identity, Linear
+from gtdella_jax.features.base import Boxed, FeatureMap, Identity, Linear
+from gtdella_jax.features.custom import Function
+from gtdella_jax.features.discrete import OneHot, Tiles
+from gtdella_jax.features.rbf import RBF
+from gtdella_jax.features.smooth import Fourier, Polynomial, RandomFourier
+from gtdella_jax.features.survey import Survey, survey
 from gtdella_jax.logs import Logs
 
-MAPS: dict[str, type[FeatureMap]] = {"identity": Identity, "linear": Linear, "rbf": RBF}
+MAPS: dict[str, type[FeatureMap]] = {
+    "identity": Identity,
+    "linear": Linear,
+    "rbf": RBF,
+    "polynomial": Polynomial,
+    "fourier": Fourier,
+    "random-fourier": RandomFourier,
+    "tiles": Tiles,
+    "onehot": OneHot,
+    "custom": Function,
+}
+NAMES = (
+    "identity, linear, rbf:6, rbf:3x2, polynomial:2, additive:3, fourier:3, random-fourier:100, "
+    "tiles:4x4 or onehot"
+)
 MAX_FEATURES = 2048
 # Bumps per axis, by the number of varying columns.
 _GRID = {0: 1, 1: 10, 2: 6, 3: 4, 4: 3}
+# The default crosses categories with the other features up to this size.
+_CROSSED = 128
 
 
-def choose(features: FeatureMap | str | None, logs: Logs) -> FeatureMap:
-    """Resolve a map, a name ("identity", "linear", "rbf", "rbf:6", "rbf:3x2") or None.
+def choose(features: FeatureMap | Callable | str | None, logs: Logs) -> FeatureMap:
+    """Resolve a map, a JAX function, one of `NAMES`, or None for a map that suits the columns."""
+    name = features.strip().lower() if isinstance(features, str) else None
+    if isinstance(features, FeatureMap):
+        chosen: FeatureMap | None = features
+    elif callable(features):
+        chosen = Function(features)
+    else:
+        chosen = None if features is None or name == "rbf" else parse(name or str(features))
 
-    The default is an RBF grid for up to four varying columns, and linear beyond that.
-    """
-    if isinstance(features, str):
-        features = features.strip().lower()
-    if features is None or features == "rbf":
-        box = Linear().fitted(logs)
-        gridded = features == "rbf" or len(box.varying) in _GRID
-        grid = RBF(_GRID.get(len(box.varying), 2), low=box.low, high=box.high)
-        features = grid if gridded else box
-    chosen = (features if isinstance(features, FeatureMap) else parse(features)).fitted(logs)
+    if chosen is None or (isinstance(chosen, Boxed) and chosen.low is None):
+        chosen = _by_column(chosen, logs, default=features is None)
+    elif logs.labels and not isinstance(chosen, OneHot):
+        raise SettingError(
+            f"obs column {logs.column(next(iter(logs.labels)))} holds text, which features "
+            f"'{chosen}' cannot take; leave the features to be chosen, or encode it as numbers"
+        )
+    chosen = chosen.fitted(logs)
     if (size := chosen.size(logs.obs_dim)) > MAX_FEATURES:
         raise SettingError(
             f"{chosen} makes {size:,} features, past the limit of {MAX_FEATURES:,}; "
-            f"use a coarser grid, fewer columns, or 'linear'"
+            f"use a coarser map, fewer columns, or 'linear'"
         )
     return chosen
 
 
 def parse(name: str) -> FeatureMap:
     """The map with this name, still without bounds."""
-    if isinstance(name, str) and name in MAPS:
-        return MAPS[name]()
-    if match := re.fullmatch(r"rbf:(\d+(?:x\d+)*)", str(name)):
-        counts = [int(count) for count in match[1].split("x")]
-        return RBF(counts if len(counts) > 1 else counts[0])
-    raise SettingError(
-        f"unknown features {name!r}; use 'identity', 'linear', 'rbf', 'rbf:6', 'rbf:3x2' "
-        f"or a map from gtdella_jax.features"
-    )
+    found = re.fullmatch(r"([a-z-]+)(?::(\d{1,9}(?:x\d{1,9})*))?", name)
+    kind = found[1] if found else ""
+    counts = [int(count) for count in found[2].split("x")] if found and found[2] else []
+    match kind, counts:
+        case "identity" | "linear" | "onehot", []:
+            return MAPS[kind]()
+        case "rbf", [_, *others]:
+            return RBF(counts if others else counts[0])
+        case "additive", [] | [_]:
+            return Polynomial(counts[0] if counts else 3, interactions=False)
+        case ("polynomial" | "fourier" | "random-fourier", [] | [_]) | ("tiles", [] | [_] | [_, _]):
+            return MAPS[kind](*counts)
+    raise SettingError(f"unknown features {name!r}; use {NAMES}, or a JAX function")
+
+
+def _by_column(asked: Boxed | None, logs: Logs, default: bool) -> FeatureMap:
+    """A boxed map on the numeric columns, with one-hot features for the categorical ones."""
+    found = survey(logs)
+    categorical = set(logs.labels) | (_few_valued(found, logs.rows) if default else set())
+    high = [found.low[j] if j in categorical else top for j, top in enumerate(found.high)]
+    n = int(np.less(found.low, high).sum())
+    if asked is None:
+        asked = RBF(_GRID.get(n, 2))
+        if default and n not in _GRID:
+            asked = Polynomial(2 if n <= 50 else 1, interactions=n <= 12)
+    knots = [_knots(*x) for x in zip(found.sample.T, found.low, high, strict=True)]
+    rest = replace(asked, low=found.low, high=high, knots=knots if default and any(knots) else None)
+    if not categorical:
+        return rest
+    levels = [
+        v.tolist() if j in categorical and v is not None else None
+        for j, v in enumerate(found.levels)
+    ]
+    mixed = OneHot(levels, tuple(logs.labels), rest if n else None)
+    return replace(mixed, crossed=mixed.size(logs.obs_dim) <= _CROSSED)
+
+
+def _few_valued(found: Survey, rows: int) -> set[int]:
+    """The numeric columns that look like categories: a few values, each seen many times."""
+    varying = {
+        j: values for j, values in enumerate(found.levels) if values is None or values[1:].size
+    }
+
+    def categorical(values: np.ndarray) -> bool:
+        lone_index = len(varying) == 1 and (values == values.round()).all()
+        return len(values) <= min(64 if lone_index else 6, rows / 10)
+
+    return {j for j, values in varying.items() if values is not None and categorical(values)}
+
+
+def _knots(sample: np.ndarray, low: float, high: float) -> list[float] | None:
+    """Quantiles to stretch a column by, if its middle half fills under a twentieth of its range."""
+    inner = np.unique(np.quantile(sample, np.arange(1, 8) / 8))
+    inner = inner[(low < inner) & (inner < high)]
+    crowded = np.ptp(np.quantile(sample, [0.25, 0.75])) < (high - low) / 20
+    return [low, *inner.tolist(), high] if crowded and len(inner) else None

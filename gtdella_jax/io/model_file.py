@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,59 +13,70 @@ import jax
 import numpy as np
 import optax
 
-from gtdella_jax import td
 from gtdella_jax._version import __version__
-from gtdella_jax.errors import InputError, ModelFileError, SettingError
-from gtdella_jax.features import MAPS
+from gtdella_jax.errors import InputError, ModelFileError
 from gtdella_jax.io.atomic import replacing
-from gtdella_jax.lifelong import METHODS, SOLVERS, Model, Task
-from gtdella_jax.lifelong.batching import stack, unstack
+from gtdella_jax.io.settings import build, describe
+from gtdella_jax.lifelong import Model, Task
+from gtdella_jax.lifelong.columns import Columns
 from gtdella_jax.lifelong.compute import Compute
 from gtdella_jax.lifelong.model import on_model
+from gtdella_jax.logs.repeats import Visit
 from gtdella_jax.status import Status
 
 FORMAT = "gtdella-model"
 VERSION = 1
-_KINDS: dict[str, Mapping[str, type]] = {"features": MAPS, "method": METHODS, "solver": SOLVERS}
 
 
 @on_model
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     """Write the model to exactly this path. If that fails, an existing file stays whole."""
-    tasks = model.tasks.values()
     header = {
         "format": FORMAT,
         "version": VERSION,
         "written_by": __version__,
         "dtype": model.compute.dtype,
-        "obs_dim": model.obs_dim,
-        "obs_names": model.obs_names,
-        "features": _describe("features", model.features),
-        "method": _describe("method", model.method),
+        "columns": dataclasses.asdict(model.columns),
+        "features": describe("features", model.features),
+        "method": describe("method", model.method),
         "tasks": [
-            [name, task.gamma, task.endings, task.status.name, task.member, bool(task.contribution)]
+            {
+                "id": name,
+                "gamma": task.gamma,
+                "terminates": task.terminates,
+                "visits": task.visits,
+                "status": task.status.name,
+                "member": task.member,
+                "contributes": task.contribution is not None,
+            }
             for name, task in model.tasks.items()
         ],
     }
-    contributions = [task.contribution for task in tasks if task.contribution]
-    arrays = {
-        "library": model.library,
-        "moments": stack([task.moments for task in tasks]) if tasks else None,
-        "state": stack([task.state for task in tasks]) if tasks else None,
-        "contribution": stack(contributions) if contributions else None,
-    }
-    named = {_name(keys): leaf for keys, leaf in jax.tree.leaves_with_path(arrays)}
-    text = np.frombuffer(json.dumps(header).encode(), np.uint8)
     try:
-        with replacing(Path(path).expanduser()) as file:
-            np.savez(file, header=text, allow_pickle=False, **named)
+        with replacing(Path(path).expanduser()) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, array in _entries(model, json.dumps(header)):
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, array, allow_pickle=False)
     except OSError as error:
         raise ModelFileError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _entries(model: Model, header: str) -> Iterator[tuple[str, np.ndarray]]:
+    """One array at a time, so that saving does not double the memory."""
+    yield "header", np.frombuffer(header.encode(), np.uint8)
+    for keys, leaf in jax.tree.leaves_with_path(model.library):
+        yield _name("library", keys), leaf
+    for part in ("moments", "state", "contribution"):
+        trees = [tree for task in model.tasks.values() if (tree := getattr(task, part))]
+        leaves = [jax.tree.leaves(tree) for tree in trees]
+        for i, (keys, _) in enumerate(jax.tree.leaves_with_path(trees[0]) if trees else ()):
+            yield _name(part, keys), np.stack([own[i] for own in leaves])
 
 
 def load_model(
     path: str | os.PathLike[str],
     *,
+    features: Callable | None = None,
     optimizer: optax.GradientTransformation | None = None,
     device: str | None = None,
     devices: int = 1,
@@ -74,8 +85,10 @@ def load_model(
 
     Args:
         path: A file from `save_model`.
-        optimizer: For a model fitted with your own Optax optimiser, that optimiser. Code is
-            never stored, so `update` and `adapt` need it again; `predict` does not.
+        features: For a model fitted with your own feature function, that function. It is checked
+            against outputs stored in the file.
+        optimizer: For a model fitted with your own Optax optimiser, that optimiser. `update` and
+            `adapt` need it; `predict` does not.
         device, devices: Where the model is to run, as for `fit`.
     """
     compute = Compute(device, devices)
@@ -91,13 +104,46 @@ def load_model(
                 )
             compute = dataclasses.replace(compute, dtype=header["dtype"])
             with compute.scope():
-                return _assemble(header, archive, optimizer or _ABSENT, compute)
+                feature_map, method = (
+                    build(part, header[part], optimizer, features)
+                    for part in ("features", "method")
+                )
+                model = Model(feature_map, Columns(**header["columns"]), method, None, {}, compute)
+                return _filled(model, header["tasks"], archive)
     except OSError as error:
         raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
-    except ModelFileError:
+    except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        TypeError,
+        ValueError,
+        NotImplementedError,
+    ) as error:
         raise ModelFileError(f"{path} is not a gtdella model, or is damaged ({error})") from None
+
+
+def change_model(
+    path: str | os.PathLike[str], change: Callable[[Model], Model], **loading: Any
+) -> Model:
+    """Load a model, save `change(model)` in its place, and return that.
+
+    Other processes' changes to the file wait for this one, so none is lost. `loading` is for
+    `load_model`.
+    """
+    import filelock  # here, for it loads asyncio
+
+    real = Path(path).expanduser().resolve()
+    if not real.is_file():
+        raise ModelFileError(f"cannot read {path}: there is no such file")
+    with filelock.FileLock(real.with_name(f".{real.name}.lock")):
+        model = load_model(path, **loading)
+        if (changed := change(model)) is not model:
+            save_model(changed, path)
+    return changed
 
 
 def is_model_file(path: Path) -> bool:
@@ -109,72 +155,41 @@ def is_model_file(path: Path) -> bool:
         return False
 
 
-def _assemble(
-    header: Any, archive: Mapping[str, np.ndarray], optimizer: Any, compute: Compute
-) -> Model:
-    features = _build("features", header["features"], optimizer)
-    method = _build("method", header["method"], optimizer)
-    d, listed = features.size(header["obs_dim"]), header["tasks"]
-    library, state, contribution = method.empty(d, compute.dtype)
-
+def _filled(model: Model, listed: Sequence[Any], archive: Mapping[str, np.ndarray]) -> Model:
     def read(part: str, template: Any, *leading: int) -> Any:
         def checked(keys: tuple, like: np.ndarray) -> np.ndarray:
-            array = archive[_name(keys)]
+            array = archive[_name(part, keys)]
             if (array.shape, array.dtype) != ((*leading, *like.shape), like.dtype):
-                raise ValueError(f"{_name(keys)} has the wrong shape or type")
+                raise ValueError(f"{_name(part, keys)} has the wrong shape or type")
+            array.flags.writeable = False
             return array
 
-        return jax.tree.map_with_path(checked, {part: template})[part]
+        return jax.tree.map_with_path(checked, template)
 
     def each(part: str, template: Any, count: int) -> Iterator[Any]:
-        return iter(unstack(read(part, template, count), count) if count else ())
+        leaves, structure = jax.tree.flatten(read(part, template, count))
+        for i in range(count):
+            yield jax.tree.unflatten(structure, [leaf[i, ...] for leaf in leaves])
 
-    moments, states = (
-        each("moments", td.empty_moments(d), len(listed)),
-        each("state", state, len(listed)),
-    )
-    contributions = each("contribution", contribution, sum(entry[-1] for entry in listed))
-    tasks = {}
-    for name, gamma, endings, status, member, contributes in listed:
-        arrays = next(moments), next(states), next(contributions) if contributes else None
-        tasks[name] = Task(gamma, endings, Status[status], member, *arrays)
-    names = header["obs_names"] and tuple(header["obs_names"])
-    return Model(
-        features, header["obs_dim"], names, method, read("library", library), tasks, compute
-    )
-
-
-def _name(keys: tuple) -> str:
-    return jax.tree_util.keystr(keys, simple=True, separator=".")
-
-
-def _describe(field: str, value: Any) -> Any:
-    """A setting as JSON."""
-    if field == "optimizer":
-        return None if value is None else "custom"
-    if field not in _KINDS:
-        return value
-    names = {kind: name for name, kind in _KINDS[field].items()}
-    if type(value) not in names:
-        raise InputError(f"a model with your own {field} ({type(value).__name__}) cannot be saved")
-    settings = {
-        f.name: _describe(f.name, getattr(value, f.name)) for f in dataclasses.fields(value)
+    library, state, contribution = model.empty
+    moments = each("moments", model.blank_task().moments, len(listed))
+    states = each("state", state, len(listed))
+    contributions = each("contribution", contribution, sum(x["contributes"] for x in listed))
+    tasks = {
+        entry["id"]: Task(
+            gamma=entry["gamma"],
+            terminates=entry["terminates"],
+            visits=tuple(Visit(*visit) for visit in entry["visits"]),
+            status=Status[entry["status"]],
+            member=entry["member"],
+            moments=next(moments),
+            state=next(states),
+            contribution=next(contributions) if entry["contributes"] else None,
+        )
+        for entry in listed
     }
-    return {"kind": names[type(value)], **settings}
+    return model.changed(read("library", library), tasks)
 
 
-def _build(field: str, value: Any, optimizer: Any) -> Any:
-    """The inverse of `_describe`."""
-    if field == "optimizer":
-        return None if value is None else optimizer
-    if field not in _KINDS:
-        return value
-    settings = {name: _build(name, value[name], optimizer) for name in value if name != "kind"}
-    return _KINDS[field][value["kind"]](**settings)
-
-
-def _ask_for_optimizer(*args: Any, **kwargs: Any) -> Any:
-    raise SettingError("this model uses your own optimiser; pass it to load_model as optimizer=")
-
-
-_ABSENT = optax.GradientTransformation(_ask_for_optimizer, _ask_for_optimizer)
+def _name(part: str, keys: tuple) -> str:
+    return f"{part}.{jax.tree_util.keystr(keys, simple=True, separator='.')}"

@@ -1,99 +1,162 @@
-"""Logs from a file: which columns play which part."""
+"""Logs from files and tables."""
 
-import os
-import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import bisect
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from gtdella_jax._columns import CellError
-from gtdella_jax.errors import LogsError
-from gtdella_jax.logs import Logs, from_arrays
-
-if TYPE_CHECKING:
-    from gtdella_jax.io.delimited import Sheet
-
-# Libraries disagree on whether these mean a termination, a time limit or either.
-_AMBIGUOUS_ENDINGS = ("done", "dones", "terminal", "terminals")
+from gtdella_jax._columns import CellError, key, task_id
+from gtdella_jax.errors import LogsError, SettingError
+from gtdella_jax.io.layouts import LAYOUTS
+from gtdella_jax.io.roles import Roles
+from gtdella_jax.io.spool import Spool
+from gtdella_jax.lifelong import Model
+from gtdella_jax.logs import Chunk, Logs
+from gtdella_jax.logs.build import finished
+from gtdella_jax.logs.pairing import Pairing
+from gtdella_jax.logs.steps import Steps, check, concatenate, pick, require_alike
+from gtdella_jax.logs.timing import arrange
 
 
 def read_logs(
-    path: str | os.PathLike[str],
+    source: Any,
     *,
-    gamma: float | Mapping[Any, float] | str,
-    task: str = "task",
+    gamma: float | Mapping[Any, float] | str | None = None,
+    task: str | None = None,
     obs: str | Sequence[str] | None = None,
-    reward: str = "reward",
+    reward: str | None = None,
     next_obs: str | Sequence[str] | None = None,
     terminated: str | None = None,
     truncated: str | None = None,
     episode: str | None = None,
+    time: str | None = None,
+    time_format: str | None = None,
+    action: str | None = None,
     ratio: str | None = None,
+    behaviour: str | None = None,
+    target: str | None = None,
+    layout: str | None = None,
+    like: Model | None = None,
 ) -> Logs:
-    """Read a CSV or TSV file, which may be compressed with gzip, bzip2 or xz.
+    """Read logs in chunks, and keep them in a temporary file if they are large.
 
-    The keywords name the columns for the arguments of `from_arrays`. Those left out are looked
-    for under their own names, and only `task`, `obs` and `reward` must exist.
+    The keywords name the columns for the arguments of `from_arrays`. Of those left out, `action`,
+    `behaviour` and `target` are not used, and the others are looked for under their own names.
+    "" turns an optional one off.
 
     Args:
-        path: The file.
+        source: A CSV or TSV file, which may be compressed with gzip, bzip2 or xz; a Parquet, npz
+            or HDF5 file; a Minari dataset or its folder; a DataFrame; a dict of arrays; or a
+            folder or list of those.
         gamma: One discount, a mapping by task, or the name of a column.
-        obs: A list of names, or one text with commas. By default `obs_0`, `obs_1`, … or `obs`.
+        task: A column, or ":file:" for each file's name. That is the default for a file with no
+            task column, unless it is a lone CSV.
+        obs: Names or patterns such as "sensor_*", in a list or with commas. By default `obs_0`,
+            `obs_1`, … or `obs`. A column of words is a category.
         next_obs: Likewise. By default the `obs` names with `next_` before them; without such
             columns, the successor is the next row of the same task and episode.
+        time_format: For dates that are not ISO 8601, such as "%d/%m/%Y %H:%M".
+        layout: "gymnasium-vector" for next-step autoreset, or "scope-rl".
+        like: A model, whose first logs' settings fill in those that are left out.
     """
-    from gtdella_jax.io.delimited import Sheet  # here, so that only reading loads pandas
+    given = {name: value for name, value in locals().items() if name in vars(Roles())}
+    inherited = {} if like is None else like.columns.reading
+    roles = Roles(**{**inherited, **{name: x for name, x in given.items() if x is not None}})
+    if roles.gamma is None:
+        raise SettingError("give gamma, the discount")
+    if roles.layout not in (None, *LAYOUTS):
+        raise SettingError(f"unknown layout {roles.layout!r}; use {' or '.join(LAYOUTS)}")
 
-    sheet = Sheet(Path(path).expanduser(), [task, reward])
-    obs_names = _default_obs(sheet) if obs is None else _listed(obs)
-    next_names = [f"next_{name}" for name in obs_names] if next_obs is None else _listed(next_obs)
-    columns: dict[str, Any] = {
-        "task": sheet.text(task).to_numpy(str),
-        "obs": np.column_stack([sheet.numbers(name) for name in obs_names]),
-        "reward": sheet.numbers(reward),
-        "gamma": sheet.numbers(gamma) if isinstance(gamma, str) else gamma,
-    }
-    if next_obs is not None or any(map(sheet.has, next_names)):
-        columns["next_obs"] = np.column_stack([sheet.numbers(name) for name in next_names])
-    for part, name in {"terminated": terminated, "truncated": truncated, "ratio": ratio}.items():
-        taken = part in map(
-            str.casefold, [task, reward, *obs_names, terminated or "", truncated or ""]
+    reading = _Reading(roles, like)
+    pairing, chunks = Pairing(reading.numbers, roles.layout == "gymnasium-vector"), Spool[Chunk]()
+    for steps in reading.in_order(source):
+        if steps is None:
+            pairing.finish()
+        else:
+            for chunk in pairing.feed(steps):
+                chunks.append(chunk)
+    logs = finished(chunks, pairing, reading.obs)
+    return dataclasses.replace(logs, labels=reading.texts, reading=reading.remembered)
+
+
+class _Reading:
+    """One pass over the sources, and what it has found."""
+
+    def __init__(self, roles: Roles, like: Model | None) -> None:
+        self._roles, self._like = roles, like
+        self._places: list[tuple[str, Any]] = []
+        self.numbers: dict[str, int] = {}
+        self.obs: Sequence[str] = ()
+        self.texts: dict[int, dict[float, str]] = {}
+        self.remembered: dict[str, Any] = {}
+
+    def in_order(self, source: Any) -> Iterator[Steps | None]:
+        """Tables of steps in order of time, and None wherever trajectories cannot go on."""
+        tables = self._steps(source)
+        first = next(tables)
+        tables = itertools.chain([first], tables)
+        if first is None or first.time is None:
+            return tables
+        return self._by_time(steps for steps in tables if steps is not None)
+
+    def _by_time(self, tables: Iterable[Steps]) -> Iterator[Steps]:
+        spool, keys = Spool[Steps](), []
+        for steps in tables:
+            spool.append(steps)
+            keys.append((steps.task, steps.episode, steps.time))
+        starts = np.cumsum([0, *(len(task) for task, _, _ in keys)]).tolist()
+        try:
+            order, gap = arrange(list(self.numbers), *concatenate(keys))
+        except CellError as error:
+            i = bisect.bisect(starts, error.row) - 1
+            source, index = self._places[i]
+            raise LogsError(error.at(f"{source} {index[error.row - starts[i]]}")) from None
+        if order is not None:
+            yield pick(concatenate(list(spool))._replace(gap=gap), order)
+            return
+        for steps, span in zip(spool, itertools.pairwise(starts), strict=True):
+            yield steps._replace(gap=gap[slice(*span)])
+
+    def _steps(self, source: Any) -> Iterator[Steps | None]:
+        from gtdella_jax.io import sources  # here, so that only reading loads pandas
+
+        roles, first = self._roles, None
+        task, reward = roles.task or "task", roles.reward or "reward"
+        needs = sources.Needs(
+            [task, reward], [task, roles.episode or "episode"], reward, roles.layout
         )
-        if name or (sheet.has(part) and not taken):
-            columns[part] = sheet.numbers(name or part)
-    if episode or sheet.has("episode"):
-        columns["episode"] = sheet.text(episode or "episode").to_numpy(str)
-    if "terminated" not in columns and truncated is None:
-        for name in filter(sheet.has, _AMBIGUOUS_ENDINGS):
-            raise LogsError(
-                f"{path}: column {name!r} could mean that the episode ended for good, or only "
-                f"that its time ran out; give it as terminated or as truncated"
-            )
+        each, several = sources.expand(source)
+        for one in each:
+            for table in sources.tables(one, needs):
+                own = roles.settled(table, several)
+                if first is None:
+                    self._begin(own, [table.is_text(name) for name in own.obs or ()])
+                if list(map(key, own.obs or ())) != list(map(key, self.obs)):
+                    raise LogsError(f"{table.source} observes {own.obs}, and others {self.obs}")
+                columns = own.columns(table, self.texts)
+                try:
+                    steps = check(columns, self.numbers, self.obs)
+                    require_alike(first := first or pick(steps, np.arange(0)), steps)
+                except CellError as error:
+                    raise LogsError(error.at(table.where(error.row))) from None
+                except LogsError as error:
+                    raise LogsError(f"{table.source}: {error}") from None
+                if own.time:
+                    self._places.append((f"{table.source}, {table.unit}", table.cells.index))
+                yield steps
+            yield None
 
-    try:
-        return from_arrays(**columns, obs_names=obs_names)
-    except CellError as error:
-        raise LogsError(error.at(sheet.where(error.row))) from None
-    except LogsError as error:
-        raise LogsError(f"{path}: {error}") from None
-
-
-def _listed(names: str | Sequence[str]) -> list[str]:
-    listed = [name.strip() for name in (names.split(",") if isinstance(names, str) else names)]
-    if not listed or not all(listed):
-        raise LogsError(f"expected column names, not {names!r}")
-    return listed
-
-
-def _default_obs(sheet: "Sheet") -> list[str]:
-    matches = (re.fullmatch(r"obs[\s_-]?(\d+)", name, re.IGNORECASE) for name in sheet.names)
-    numbered = sorted((int(match[1]), match[0]) for match in matches if match)
-    if numbered:
-        return [name for _, name in numbered]
-    if sheet.has("obs"):
-        return ["obs"]
-    raise LogsError(
-        f"{sheet.path} has no columns obs_0, obs_1, …; say which of {sheet.names} are the obs"
-    )
+    def _begin(self, settled: Roles, is_text: list[bool]) -> None:
+        self.obs, gamma = settled.obs or (), self._roles.gamma
+        if self._like is not None and len(is_text) == self._like.obs_dim:
+            is_text = [bool(texts) for texts in self._like.columns.labels]
+        self.texts = {j: {} for j, text in enumerate(is_text) if text}
+        if isinstance(gamma, Mapping):
+            gamma = {task_id(name): float(value) for name, value in gamma.items()}
+        elif not isinstance(gamma, str):
+            gamma = np.asarray(gamma).item() if np.asarray(gamma).ndim == 0 else None
+        kept = dataclasses.replace(self._roles, task=settled.task, obs=self.obs, gamma=gamma)
+        self.remembered = {name: value for name, value in vars(kept).items() if value is not None}

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from gtdella_jax._columns import printable
 from gtdella_jax.io.atomic import replacing
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -17,6 +18,14 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     """Replace the file, or leave it as it was if a row cannot be made."""
     with replacing(path) as file, _as_text(file) as text:
         write_rows(text, header, rows)
+
+
+def starts_with(path: Path, header: Sequence[str]) -> bool:
+    """Whether a file is empty, or begins with the header as `write_csv` would write it."""
+    text = io.StringIO()
+    write_rows(text, header, [])
+    with path.open("rb") as file:
+        return file.read(len(first := text.getvalue().encode())) in (b"", first)
 
 
 def write_rows(file: IO[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -29,7 +38,7 @@ def write_rows(file: IO[str], header: Sequence[str], rows: Iterable[Sequence[obj
 def _inert(cell: object) -> object:
     if not isinstance(cell, str) or _NUMBER.fullmatch(cell):
         return cell
-    cell = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in cell)
+    cell = printable(cell)
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 

@@ -1,7 +1,9 @@
 """Where TD meets ELLA: models, and the calls that fit, extend and query them."""
 
+from gtdella_jax.lifelong.evaluation import Evaluation, Score, evaluate
 from gtdella_jax.lifelong.learn import METHODS, adapt, fit, forget, join, update
 from gtdella_jax.lifelong.model import Method, Model, Task
+from gtdella_jax.lifelong.monitor import Monitor
 from gtdella_jax.lifelong.overview import Shares, TaskSummary, summary
 from gtdella_jax.lifelong.paper import Batch, Paper, quadratic
 from gtdella_jax.lifelong.query import (
@@ -21,18 +23,22 @@ __all__ = [
     "SOLVERS",
     "Batch",
     "Descent",
+    "Evaluation",
     "Exact",
     "Interval",
     "Method",
     "Model",
+    "Monitor",
     "Paper",
     "Parameters",
+    "Score",
     "Shares",
     "Shrinkage",
     "Task",
     "TaskSummary",
     "adapt",
     "average_value",
+    "evaluate",
     "fit",
     "forget",
     "interval",

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import jax
@@ -14,6 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 from gtdella_jax._numerics import map_present
 from gtdella_jax.errors import SettingError
 from gtdella_jax.lifelong.batching import stack
+from gtdella_jax.lifelong.monitor import Monitor
 from gtdella_jax.lifelong.threads import cores, in_order
 
 J = TypeVar("J")
@@ -25,11 +26,12 @@ _BATCH_NUMBERS = 2**20
 
 @dataclass(frozen=True)
 class Compute:
-    """The settings that `fit` documents as `device`, `devices` and `dtype`."""
+    """The settings that `fit` documents as `device`, `devices`, `dtype` and `monitor`."""
 
     device: str | None = None
     devices: int = 1
     dtype: str = "float64"
+    monitor: Monitor = field(default_factory=Monitor, compare=False)
 
     def __post_init__(self) -> None:
         if self.device not in (None, "cpu", "gpu"):

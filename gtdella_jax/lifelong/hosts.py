@@ -1,7 +1,6 @@
 """One fit over several processes. Each reads the same logs, and keeps its share of the tasks."""
 
-import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -9,7 +8,6 @@ import jax
 import numpy as np
 
 from gtdella_jax.errors import LogsError
-from gtdella_jax.logs import Chunk, Logs, Rows
 
 T = TypeVar("T")
 
@@ -37,26 +35,3 @@ def _gathered(tree: T) -> T:
     from jax.experimental import multihost_utils
 
     return multihost_utils.process_allgather(jax.tree.map(np.asarray, tree))
-
-
-def only(logs: Logs, tasks: Collection[str]) -> Logs:
-    """The logs of these tasks."""
-    return dataclasses.replace(logs, chunks=_Filtered(logs, frozenset(tasks)))
-
-
-@dataclass(frozen=True)
-class _Filtered:
-    logs: Logs
-    tasks: frozenset[str]
-
-    def __iter__(self) -> Iterator[Chunk]:
-        for chunk in self.logs:
-            if (kept := np.array([name in self.tasks for name in chunk.tasks])).any():
-                rows = np.repeat(kept, chunk.counts)
-                yield Chunk(
-                    [name for name in chunk.tasks if name in self.tasks],
-                    chunk.gammas[kept],
-                    chunk.counts[kept],
-                    Rows(*(column[rows] for column in chunk.rows)),
-                    None if chunk.action is None else chunk.action[rows],
-                )

@@ -1,49 +1,47 @@
 """`fit`, `update`, `adapt`, `forget` and `join`."""
 
 import dataclasses
-import hashlib
-import numbers
-import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import numpy as np
 
-from gtdella_jax import _columns, td
-from gtdella_jax.errors import InputError, LogsError, SettingError, TaskError, TaskWarning
+from gtdella_jax import _columns
+from gtdella_jax.errors import InputError, SettingError, TaskError
 from gtdella_jax.features import FeatureMap, choose
+from gtdella_jax.lifelong.columns import Columns
 from gtdella_jax.lifelong.compute import Compute
-from gtdella_jax.lifelong.hosts import Team, only
 from gtdella_jax.lifelong.memory import require_room
 from gtdella_jax.lifelong.model import Method, Model, Task, on_model
+from gtdella_jax.lifelong.monitor import Monitor
 from gtdella_jax.lifelong.paper import Batch, Paper
-from gtdella_jax.lifelong.passes import fold
 from gtdella_jax.lifelong.query import unknown_task
 from gtdella_jax.lifelong.shrinkage import Shrinkage
+from gtdella_jax.lifelong.visit import Request, require_logs, visit
 from gtdella_jax.logs import Logs
-from gtdella_jax.status import Status
 
 METHODS: dict[str, type[Method]] = {"shrinkage": Shrinkage, "paper": Paper, "batch": Batch}
 
 
 def fit(
     logs: Logs,
-    features: FeatureMap | str | None = None,
+    features: FeatureMap | Callable | str | None = None,
     *,
     method: str = "shrinkage",
     device: str | None = None,
     devices: int = 1,
     dtype: str = "float64",
     across_hosts: bool = False,
+    monitor: Monitor | None = None,
     **settings: Any,
 ) -> Model:
     """Learn a library, and a value function for each task in the logs.
 
     Args:
         logs: From `from_arrays` or `read_logs`.
-        features: "identity", "linear", "rbf", "rbf:6", "rbf:3x2" or a map from
-            `gtdella_jax.features`. By default an RBF grid for up to four columns, else linear.
+        features: A name such as "identity" or "rbf:6", a map from `gtdella_jax.features`, or a JAX
+            function of one observation. By default, a map that suits the columns.
         method: "shrinkage", the default estimator, has no settings. "paper" is equations 4 and
             5 in order of arrival, and "batch" is alternation on equation 3.
         device: "cpu" or "gpu"; by default, JAX's choice. The model stays there.
@@ -51,6 +49,7 @@ def fit(
         dtype: "float32" halves the memory, at some cost in accuracy.
         across_hosts: Share the work among the processes of `jax.distributed`. Each passes the
             same logs, and gets the whole library with its share of the tasks; see `join`.
+        monitor: Hears of the progress. With `Checkpoints`, a call that was killed resumes.
         **settings: For "paper" and "batch":
             `k`, the number of basis columns (5);
             `mu` and `lam`, the weights of ‖s‖₁ and ‖L‖²_F (in proportion to the data's scale);
@@ -63,34 +62,52 @@ def fit(
     >>> gj.predict(gj.fit(logs, features="identity"), "a", [[1.0]]).round(2)
     array([10.])
     """
-    _require_logs(logs)
-    chosen = make_method(method, settings)
-    compute = Compute(device, devices, dtype)
+    require_logs(logs)
+    if across_hosts and monitor is not None:
+        raise SettingError("a fit across hosts takes no monitor")
+    chosen, compute = make_method(method, settings), Compute(device, devices, dtype)
     with compute.scope():
-        model = Model(
-            choose(features, logs), logs.obs_dim, logs.obs_names, chosen, None, {}, compute
-        )
+        model = Model(choose(features, logs), Columns.of(logs), chosen, None, {}, compute)
         require_room(model, 1)
-        return _visit(model.changed(model.empty[0], {}), logs, learn=True, across=across_hosts)
+        request = Request(learn=True, across_hosts=across_hosts)
+        return visit(model.changed(model.empty[0], {}), logs, request, monitor)
 
 
 @on_model
-def update(model: Model, logs: Logs, *, retain: float = 1.0) -> Model:
+def update(
+    model: Model,
+    logs: Logs,
+    *,
+    retain: float = 1.0,
+    allow_repeats: bool = False,
+    monitor: Monitor | None = None,
+) -> Model:
     """Add rows of new or revisited tasks, and let the library learn from those tasks.
 
-    For tasks that drift, `retain` weights each revisited task's earlier rows: 0.5 halves them,
-    and 0 drops them.
+    Args:
+        retain: For tasks that drift, the weight of each revisited task's earlier rows: 0.5 halves
+            them, and 0 drops them.
+        allow_repeats: Count rows that the model has had before. By default they are skipped, with
+            a warning.
+        monitor: As for `fit`.
     """
-    return _visit(model, logs, learn=True, retain=retain)
+    return visit(model, logs, Request(True, retain, allow_repeats), monitor)
 
 
 @on_model
-def adapt(model: Model, logs: Logs, *, retain: float = 1.0) -> Model:
+def adapt(
+    model: Model,
+    logs: Logs,
+    *,
+    retain: float = 1.0,
+    allow_repeats: bool = False,
+    monitor: Monitor | None = None,
+) -> Model:
     """Add rows of new or revisited tasks, and leave the library and other tasks as they are.
 
-    The rows join the library at their task's next `update`. `retain` is as for `update`.
+    The rows join the library at their task's next `update`, whose keywords these are.
     """
-    return _visit(model, logs, learn=False, retain=retain)
+    return visit(model, logs, Request(False, retain, allow_repeats), monitor)
 
 
 @on_model
@@ -143,93 +160,3 @@ def make_method(name: str, settings: dict[str, Any]) -> Method:
         )
         raise SettingError(f"method {name!r} has no setting {setting!r}; {hint}")
     return METHODS[name](**settings)
-
-
-def _visit(
-    model: Model, logs: Logs, learn: bool, retain: float = 1.0, across: bool = False
-) -> Model:
-    _require_logs(logs)
-    _require_same_columns(model, logs)
-    if not (isinstance(retain, numbers.Real) and 0 <= float(retain) <= 1):
-        raise SettingError(f"retain must be between 0 and 1, not {retain!r}")
-    before, endings = _census(model, logs)
-    team = Team(jax.process_index(), jax.process_count(), list(before)) if across else None
-    if team:
-        job = team.roster, endings, model.features, model.method.name, model.compute.dtype
-        team.require_same(hashlib.sha256(repr(job).encode()).digest())
-        before = {name: before[name] for name in model.method.share(team)}
-        logs = only(logs, before)
-    require_room(model, len(model.tasks) + len(before))
-
-    def start(name: str) -> tuple[td.Moments, Any]:
-        task = before[name]
-        if retain == 1:
-            return task.moments, task.state
-        moments = jax.tree.map(lambda total: retain * total, task.moments)
-        return moments, model.method.discounted(task.state, retain)
-
-    visited = {
-        name: before[name]._replace(
-            endings=endings[name], status=Status.OK, moments=moments, state=state
-        )
-        for name, (moments, state) in fold(model, logs, model.method.add_rows, start).items()
-    }
-    if team:
-        library, changed = model.method.absorb_as(team, model, logs, visited)
-    else:
-        library, changed = model.method.absorb(model, logs, visited, learn)
-
-    failed = {name: changed[name].status for name in visited if changed[name].status.failed}
-    if failed:
-        name, status = next(iter(failed.items()))
-        others = f" and {len(failed) - 1} more" if len(failed) > 1 else ""
-        problem = f"the new rows of task {name!r}{others} were left out: {status.message}"
-        if len(failed) == len(visited) and not model.tasks:
-            raise LogsError(f"no task could be fitted; {problem}")
-        warnings.warn(problem, TaskWarning, stacklevel=4 if model.tasks else 3)
-        changed |= {name: before[name]._replace(status=status) for name, status in failed.items()}
-    return model.changed(library, changed)
-
-
-def _census(model: Model, logs: Logs) -> tuple[dict[str, Task], dict[str, int]]:
-    """The logs' tasks as the model has them or blank, and their endings with the logs counted."""
-    blank = model.blank_task()
-    tasks: dict[str, Task] = {}
-    endings: dict[str, int] = {}
-    for chunk in logs:
-        for name, gamma, ended in zip(
-            chunk.tasks, chunk.gammas.tolist(), chunk.endings, strict=True
-        ):
-            task = tasks.setdefault(name, model.tasks.get(name) or blank._replace(gamma=gamma))
-            # A γ that went through float32 is still the same γ.
-            if abs(task.gamma - gamma) > 1e-7:
-                raise LogsError(
-                    f"task {name!r} has gamma {task.gamma}, but these logs give {gamma}; "
-                    f"a task's discount cannot change, so use another id"
-                )
-            endings[name] = endings.get(name, task.endings) + ended
-    undiscounted = next((name for name, task in tasks.items() if task.gamma == 1), None)
-    if undiscounted and not (any(endings.values()) or any(t.endings for t in model.tasks.values())):
-        raise LogsError(
-            f"task {undiscounted!r} has gamma 1, but no episode ever terminates, so values are "
-            f"undefined; mark the terminal rows or lower gamma"
-        )
-    return tasks, endings
-
-
-def _require_logs(logs: Logs) -> None:
-    if not isinstance(logs, Logs):
-        raise LogsError(f"expected logs from from_arrays or read_logs, not {type(logs).__name__}")
-
-
-def _require_same_columns(model: Model, logs: Logs) -> None:
-    if logs.obs_dim != model.obs_dim:
-        raise LogsError(
-            f"the logs have {logs.obs_dim} observation columns, but the model has {model.obs_dim}"
-        )
-    if logs.obs_names and model.obs_names:
-        ours, theirs = ([name.casefold() for name in x.obs_names or ()] for x in (model, logs))
-        if ours != theirs:
-            raise LogsError(
-                f"the logs observe {list(logs.obs_names)}, but the model {list(model.obs_names)}"
-            )

@@ -13,9 +13,11 @@ from gtdella_jax import td
 from gtdella_jax.errors import InputError, SettingError
 from gtdella_jax.features import FeatureMap
 from gtdella_jax.lifelong.batching import zeros
+from gtdella_jax.lifelong.columns import Columns
 from gtdella_jax.lifelong.compute import Compute
 from gtdella_jax.lifelong.hosts import Team
 from gtdella_jax.logs import Logs
+from gtdella_jax.logs.repeats import Visit
 from gtdella_jax.status import Status
 
 P = ParamSpec("P")
@@ -27,7 +29,8 @@ class Task(NamedTuple):
 
     Attributes:
         gamma: The task's discount.
-        endings: How many of its rows were terminal.
+        terminates: Whether any of its rows was terminal.
+        visits: Hashes by which its logs are recognised if they come again.
         status: How its latest visit went. A failed visit changes nothing else.
         member: Whether the library has learned from it.
         moments: The sums of all its rows.
@@ -36,7 +39,8 @@ class Task(NamedTuple):
     """
 
     gamma: float
-    endings: int
+    terminates: bool
+    visits: tuple[Visit, ...]
     status: Status
     member: bool
     moments: td.Moments
@@ -125,8 +129,7 @@ class Model:
 
     Attributes:
         features: The feature map, with its bounds.
-        obs_dim: The number of observation columns.
-        obs_names: Their names, if the first logs had any.
+        columns: What it knows of the observation columns.
         method: The method and its settings.
         library: The method's pytree of what the tasks share.
         tasks: Each task's record by id, in order of first arrival.
@@ -134,14 +137,18 @@ class Model:
     """
 
     features: FeatureMap
-    obs_dim: int
-    obs_names: tuple[str, ...] | None
+    columns: Columns
     method: Method
     library: Any
     tasks: Mapping[str, Task]
     compute: Compute
 
     @property
+    def obs_dim(self) -> int:
+        """The number of observation columns."""
+        return len(self.columns.ranges)
+
+    @functools.cached_property
     def d(self) -> int:
         """The number of features."""
         return self.features.size(self.obs_dim)
@@ -154,7 +161,7 @@ class Model:
     def blank_task(self) -> Task:
         """A task before any row."""
         moments = _no_moments(self.d, self.compute.dtype)
-        return Task(0.0, 0, Status.OK, False, moments, self.empty[1], None)
+        return Task(0.0, False, (), Status.OK, False, moments, self.empty[1], None)
 
     def changed(self, library: Any, tasks: dict[str, Task]) -> "Model":
         """A model with this library, and these tasks added or replaced."""

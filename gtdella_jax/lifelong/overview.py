@@ -1,12 +1,13 @@
 """A model's tasks at a glance."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gtdella_jax import _columns
 from gtdella_jax._numerics import nonzero
 from gtdella_jax.lifelong.model import Model, on_model
-from gtdella_jax.lifelong.query import around
+from gtdella_jax.lifelong.query import around, unknown_task
 from gtdella_jax.status import Status
 
 
@@ -46,15 +47,24 @@ class TaskSummary(NamedTuple):
         """Whether the library very probably does not fit this task."""
         return self.stranger > 0.9
 
+    @property
+    def remark(self) -> str:
+        """A word or two, for tables."""
+        return "poorly explained" if self.poorly_explained else self.status.label
+
 
 @on_model
-def summary(model: Model) -> list[TaskSummary]:
-    """A line for each task, in order of arrival."""
-    if not model.tasks:
+def summary(model: Model, tasks: Any = None) -> list[TaskSummary]:
+    """A line for each of the given tasks, or for all in order of arrival."""
+    names = list(model.tasks) if tasks is None else _columns.task_ids(tasks)
+    for name in set(names) - model.tasks.keys():
+        raise unknown_task(model, name)
+    if not names:
         return []
-    found = model.method.estimate(model, list(model.tasks.values()), variance=True)
+    found = model.method.estimate(model, [model.tasks[name] for name in names], variance=True)
     lines = []
-    for i, (name, task) in enumerate(model.tasks.items()):
+    for i, name in enumerate(names):
+        task = model.tasks[name]
         a, b, c, phi, rows = map(np.asarray, task.moments)
         theta = found.theta[i] if rows else np.full(model.d, np.nan)
         parts = np.array([found.mean, found.basis @ found.codes[i], found.residuals[i]])

@@ -141,19 +141,25 @@ class Paper(Method):
         }
 
     def _learn(self, model: Model, tasks: dict[str, Task]) -> tuple[Library, dict[str, Task]]:
-        library, learned, absent, names = model.library, {}, model.empty[2], list(tasks)
-        size = 1 if len(names) == 1 else model.compute.capacity(model.d)
-        for first in range(0, len(names), size):
-            run = {name: tasks[name] for name in names[first : first + size]}
+        library, absent, queue = model.library, model.empty[2], list(tasks.values())
+        monitor, outcomes = model.compute.monitor, list[Any]()
+        if resumed := monitor.start("Learning the library", len(queue)):
+            library, outcomes = monitor.restore((library, [(absent, 0)] * resumed))
+        size = 1 if len(queue) == 1 else model.compute.capacity(model.d)
+        for first in range(resumed, len(queue), size):
+            run = queue[first : first + size]
             slots = np.where(np.arange(size) < len(run), np.arange(size), -1)
-            previous = stack([task.contribution or absent for task in run.values()], size)
-            inputs = stack([_moments_and_alpha(task) for task in run.values()], size)
+            previous = stack([task.contribution or absent for task in run], size)
+            inputs = stack([_moments_and_alpha(task) for task in run], size)
             library, terms, info = _stream(
                 self.gradient_term, library, inputs, previous, slots, self.mu, self.lam
             )
-            outcomes = unstack((terms, info.status), len(run))
-            for name, (term, status) in zip(run, outcomes, strict=True):
-                learned[name] = _contributed(tasks[name], term, Status(int(status)))
+            outcomes += unstack((terms, info.status), len(run))
+            monitor.reached(len(outcomes), (library, outcomes))
+        learned = {
+            name: _contributed(task, term, Status(int(status)))
+            for (name, task), (term, status) in zip(tasks.items(), outcomes, strict=True)
+        }
         return self._rebuild(model, learned) if _drifted(library) else library, learned
 
     def _rebuild(self, model: Model, changed: dict[str, Task]) -> Library:

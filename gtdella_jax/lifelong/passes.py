@@ -35,13 +35,14 @@ def fold(
     logs: Logs,
     step: Callable[[S, td.Transitions], S],
     start: Callable[[str], S],
+    stage: str,
     block: int | None = None,
 ) -> dict[str, S]:
     """Carry each task's state, from `start(id)`, through `step` on its rows in order.
 
     Long tasks are cut into runs, and runs are grouped by length, rounded up to a power of two.
     So a long task costs the others no padding, and there are at most nine shapes to compile.
-    `block` is as for `map_present`.
+    `stage` names the pass to the monitor, and `block` is as for `map_present`.
     """
     advance = model.compute.over_tasks(_advance, model.features, step, block=block)
     states: dict[str, S] = {}
@@ -54,14 +55,22 @@ def fold(
         before = stack([states[task] for task in job.tasks], job.size)
         return unstack(advance(None, (before, rows, mask), mask[:, 0]), len(job.tasks))
 
+    monitor, rows = model.compute.monitor, 0
+    resumed = monitor.start(stage, logs.rows)
     for chunk in logs:
         states |= {task: start(task) for task in chunk.tasks if task not in states}
+        rows += len(chunk.rows.reward)
+        if rows <= resumed:
+            if rows == resumed:
+                states.update(zip(states, monitor.restore(list(states.values())), strict=True))
+            continue
         for done in range(0, chunk.counts.max(), _LONGEST):
             jobs = list(_jobs(model, chunk, done))
             for job, after in zip(
                 jobs, model.compute.run(functools.partial(call, chunk), jobs), strict=True
             ):
                 states.update(zip(job.tasks, after, strict=True))
+        monitor.reached(rows, list(states.values()))
     return states
 
 

@@ -52,7 +52,7 @@ def predict(model: Model, task: Any, obs: ArrayLike, *, allow_new: bool = False)
     """
     name, record = find(model, task, allow_new)
     [theta] = estimates(model, {name: record}).theta
-    return np.concatenate([phi @ theta for phi in _features(model, name, obs)])
+    return np.concatenate([phi @ theta for phi in features_at(model, name, obs)])
 
 
 @on_model
@@ -64,7 +64,7 @@ def interval(
     The intervals cover sampling error, and not the error of approximating with these features.
     """
     name, record = find(model, task, allow_new)
-    return _intervals(model, name, record, _features(model, name, obs), level)
+    return _intervals(model, name, record, features_at(model, name, obs), level)
 
 
 @on_model
@@ -76,7 +76,7 @@ def average_value(
     if obs is None:
         total, count = np.asarray(record.moments.sum_phi), float(record.moments.rows)
     else:
-        runs = [(phi.sum(0), len(phi)) for phi in _features(model, name, obs)]
+        runs = [(phi.sum(0), len(phi)) for phi in features_at(model, name, obs)]
         total, count = np.sum([run[0] for run in runs], 0), sum(run[1] for run in runs)
         if not count:
             raise LogsError("obs is empty, so there is nothing to average")
@@ -146,15 +146,9 @@ def around(values: Any, variances: Any, level: float) -> Interval:
     return Interval(values, values - reach, values + reach)
 
 
-def _features(model: Model, name: str, obs: ArrayLike) -> Iterator[np.ndarray]:
+def features_at(model: Model, name: str, obs: ArrayLike) -> Iterator[np.ndarray]:
     """φ of checked observations, a run of rows at a time."""
-    if model.obs_names and set(model.obs_names) <= set(getattr(obs, "columns", ())):
-        obs = obs[list(model.obs_names)]  # type: ignore[call-overload, index]
-    states = _columns.matrix("obs", obs)
-    if states.shape[1] != model.obs_dim:
-        raise LogsError(f"obs must have shape [n, {model.obs_dim}], not {np.shape(obs)}")
-    table = _columns.Table([name], np.zeros(len(states), int))
-    table.require_finite("obs", states, model.obs_names)
+    states = model.columns.states(obs, name)
     for start in range(0, len(states) or 1, _ROWS_PER_CALL):
         run = states[start : start + _ROWS_PER_CALL]
         padded = np.pad(run, ((0, power_of_two(len(run)) - len(run)), (0, 0)))

@@ -89,8 +89,12 @@ class Rounds:
         return library
 
     def _whole(self, library: Library, batches: Batches, rounds: int) -> Library:
-        for _ in range(rounds):
+        monitor = self.compute.monitor
+        if resumed := monitor.start("Learning the library", rounds):
+            library = monitor.restore(library)
+        for done in range(resumed, rounds):
             library = _advanced(library.prior, self._total(self._tally(library, batches)))
+            monitor.reached(done + 1, library)
         return library
 
     def _tally(self, library: Library, batches: Batches) -> shrinkage.Tally:

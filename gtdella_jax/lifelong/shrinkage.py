@@ -158,7 +158,7 @@ def _with_noise(
     def start(name: str) -> tuple:
         return tasks[name].state.noise, thetas[name], tasks[name].moments.rows, no_trace
 
-    ends = fold(model, logs, _add_noise, start)
+    ends = fold(model, logs, _add_noise, start, "Measuring noise")
     return {
         name: _checked(task._replace(state=task.state._replace(noise=ends[name][0])))
         for name, task in tasks.items()

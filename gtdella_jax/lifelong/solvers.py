@@ -85,7 +85,7 @@ class GTD0(Solver):
             step_size = self.step_size or 0.05 / power / power
             return iterates[task], np.array([step_size, self.aux_step_size])
 
-        ends = fold(model, logs, _run_gtd0, start, td.gtd0.BLOCK)
+        ends = fold(model, logs, _run_gtd0, start, "Running GTD(0)", td.gtd0.BLOCK)
         return {task: end[0] for task, end in ends.items()}
 
     def solve(self, moments: td.Moments, iterate: Array) -> td.Solution:

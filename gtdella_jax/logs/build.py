@@ -96,7 +96,7 @@ def finished(chunks: Iterable[Chunk], pairing: Pairing, obs_names: Sequence[str]
     if (first := next(iter(chunks), None)) is None:
         raise LogsError("no row has a successor; give next_obs, or consecutive rows of each task")
     names = None if obs_names is None else tuple(map(str, obs_names))
-    return Logs(chunks, first.rows.obs.shape[1], names, dict(pairing.dropped))
+    return Logs(chunks, pairing.rows, first.rows.obs.shape[1], names, dict(pairing.dropped))
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ class Pairing:
 
     def __init__(self, numbers: dict[str, int], autoreset: bool = False) -> None:
         self.dropped: collections.Counter[str] = collections.Counter()
+        self.rows = 0
         self._numbers, self._autoreset = numbers, autoreset
         self._waiting: _Waiting | None = None
 
@@ -75,6 +76,7 @@ class Pairing:
             np.diff(steps.task[kept], prepend=-1)[resumed] != 0
         )
 
+        self.rows += int(kept.sum())
         discount = np.where(steps.terminated, 0, steps.gamma)
         rows = Rows(
             steps.obs, steps.reward, next_obs, steps.terminated, discount, steps.ratio, follows

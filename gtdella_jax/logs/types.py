@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,11 @@ class Chunk(NamedTuple):
     rows: Rows
     action: np.ndarray | None
 
+    def spans(self) -> Iterator[tuple[str, slice]]:
+        """Each task, and where its rows are."""
+        stops = np.cumsum(self.counts).tolist()
+        return zip(self.tasks, map(slice, [0, *stops], stops), strict=True)
+
     @property
     def endings(self) -> list[int]:
         """Each task's number of terminal rows."""
@@ -47,15 +52,25 @@ class Logs:
 
     Attributes:
         chunks: Any iterable that starts afresh each time. A task may span several chunks.
+        rows: The number of transitions.
         obs_dim: The number of observation columns.
         obs_names: Their names, if they have any.
         dropped: How many rows were not transitions, by reason.
+        labels: For each observation column that held text, the text that its numbers stand for.
+        reading: The arguments with which `read_logs` reads more logs of this kind.
     """
 
     chunks: Iterable[Chunk] = field(repr=False)
+    rows: int
     obs_dim: int
     obs_names: tuple[str, ...] | None = None
     dropped: Mapping[str, int] = field(default_factory=dict)
+    labels: Mapping[int, Mapping[float, str]] = field(default_factory=dict)
+    reading: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def column(self, j: int) -> str:
+        """An observation column, for messages."""
+        return repr(self.obs_names[j]) if self.obs_names else str(j)
 
     def __iter__(self) -> Iterator[Chunk]:
         return iter(self.chunks)

@@ -1,18 +1,17 @@
-"""The maps. A field left as None is filled from the logs by `fit`, and kept in the model."""
+"""What feature maps share, and the two plainest."""
 
 import abc
-import math
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from gtdella_jax.errors import SettingError
-from gtdella_jax.features.bounds import data_bounds
+from gtdella_jax.features.survey import survey
 from gtdella_jax.logs import Logs
 
 
@@ -46,13 +45,19 @@ class Identity(FeatureMap):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Boxed(FeatureMap):
-    """A map over a box. A column whose bounds are equal is constant, and is ignored."""
+class Boxed(FeatureMap):
+    """A map over a box. A column whose bounds are equal is constant, and is ignored.
+
+    A column with `knots`, rising from its low to its high, is stretched so that they are evenly
+    spaced. That spreads a heavy-tailed column's states over the map.
+    """
 
     low: Sequence[float] | None = None
     high: Sequence[float] | None = None
+    knots: Sequence[Sequence[float] | None] | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "knots", as_tuples(self.knots))
         if self.low is None and self.high is None:
             return
         low, high = (np.ravel(np.asarray(bound, float)) for bound in (self.low, self.high))
@@ -66,7 +71,7 @@ class _Boxed(FeatureMap):
 
     def fitted(self, logs: Logs) -> Self:
         if self.low is None:
-            low, high = data_bounds(logs)
+            low, high, *_ = survey(logs)
             return replace(self, low=low, high=high)
         if len(self.low) != logs.obs_dim:
             raise SettingError(
@@ -92,15 +97,28 @@ class _Boxed(FeatureMap):
         low, high = self.box.tolist()
         if obs.shape[-1] != len(low):
             raise SettingError(f"the features take {len(low)} columns, not {obs.shape[-1]}")
-        return [(obs[..., j] - low[j]) / (high[j] - low[j]) for j in self.varying]
+
+        def scaled(j: int) -> Array:
+            if self.knots and (knots := self.knots[j]):
+                even = jnp.linspace(0, 1, len(knots), dtype=obs.dtype)
+                return jnp.interp(obs[..., j], jnp.array(knots, obs.dtype), even)
+            return (obs[..., j] - low[j]) / (high[j] - low[j])
+
+        return [scaled(j) for j in self.varying]
+
+    def _clipped(self, obs: Array) -> Array:
+        """`_unit` as one array, within the box."""
+        obs = as_float(obs)
+        columns = [unit[..., None] for unit in self._unit(obs)]
+        return jnp.clip(jnp.concatenate([obs[..., :0], *columns], -1), 0, 1)
 
 
 @dataclass(frozen=True)
-class Linear(_Boxed):
+class Linear(Boxed):
     """A constant, and each column scaled to [−1, 1] over its bounds."""
 
     def __call__(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
-        obs = _as_float(obs)
+        obs = as_float(obs)
         columns = [2 * unit - 1 for unit in self._unit(obs)]
         return jnp.stack([jnp.ones_like(obs[..., 0]), *columns], -1)
 
@@ -111,59 +129,27 @@ class Linear(_Boxed):
         return "linear"
 
 
-@dataclass(frozen=True)
-class RBF(_Boxed):
-    """A grid of Gaussian bumps, normalised to sum to one. States are clipped to the bounds.
-
-    Attributes:
-        per_axis: Bumps along every column, or a count for each column.
-        width: A bump's standard deviation, in grid spacings.
-
-    >>> RBF(3, low=[0], high=[1])(jnp.array([0.5]))
-    Array([0.106..., 0.786..., 0.106...], dtype=float32)
-    """
-
-    per_axis: int | Sequence[int] = 6
-    width: float = 0.5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        counts = np.asarray(self.per_axis)
-        if counts.dtype.kind not in "iu" or counts.ndim > 1 or (counts < 1).any():
-            raise SettingError(f"an RBF grid needs whole counts of 1 or more, not {self.per_axis}")
-        if not 0 < self.width < math.inf:
-            raise SettingError(f"the RBF width must be positive, not {self.width}")
-        if counts.ndim and self.low is not None and len(counts) != len(self.low):
-            raise SettingError(f"the RBF grid has {len(counts)} axes, for {len(self.low)} columns")
-        object.__setattr__(self, "per_axis", tuple(counts.tolist()) if counts.ndim else int(counts))
-        object.__setattr__(self, "width", float(self.width))
-
-    @property
-    def grid(self) -> list[int]:
-        """The number of bumps along each varying column."""
-        return np.broadcast_to(self.per_axis, self.box.shape[1])[self.varying].tolist()
-
-    def __call__(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
-        obs = _as_float(obs)
-        phi = jnp.ones_like(obs[..., :1])
-        # The grid is separable, so a state costs the sum of the counts in exponentials.
-        for unit, count in zip(self._unit(obs), self.grid, strict=True):
-            at = jnp.clip(unit, 0, 1)[..., None] * (count - 1)
-            centres = jax.lax.broadcasted_iota(obs.dtype, (*unit.shape, count), unit.ndim)
-            # Measured from the nearest centre, so that narrow bumps cannot all underflow.
-            bumps = jnp.exp(((at - at.round()) ** 2 - (at - centres) ** 2) / (2 * self.width**2))
-            bumps /= bumps.sum(-1, keepdims=True)
-            phi = phi[..., :, None] * bumps[..., None, :]
-            phi = phi.reshape(*unit.shape, math.prod(phi.shape[-2:]))
-        return phi
-
-    def size(self, obs_dim: int) -> int:
-        return math.prod(self.grid)
-
-    def __str__(self) -> str:
-        return "rbf" if self.low is None else f"rbf:{'x'.join(map(str, self.grid or [1]))}"
-
-
-def _as_float(obs: Array) -> Array:
+def as_float(obs: Array) -> Array:
+    """An array of floats, in the precision that it has."""
     obs = jnp.asarray(obs)
     return obs.astype(jnp.result_type(obs, float))
+
+
+def as_tuples(value: Any) -> Any:
+    """Nested lists as nested tuples, which can be hashed."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(as_tuples, value)) if isinstance(value, Sequence) else value
+
+
+def outer(first: Array, second: Array) -> Array:
+    """Every product of a feature from each."""
+    products = first[..., :, None] * second[..., None, :]
+    return products.reshape(*first.shape[:-1], first.shape[-1] * second.shape[-1])
+
+
+def require_count(features: FeatureMap, name: str, most: int = 2048) -> None:
+    """Refuse a field that is not a whole number in range."""
+    value = getattr(features, name)
+    if not isinstance(value, numbers.Integral) or not 1 <= int(value) <= most:
+        raise SettingError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}")
+    object.__setattr__(features, name, int(value))

@@ -1,0 +1,79 @@
+"""Sets of options that several commands take whole."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Option
+
+from gtdella_jax import features
+from gtdella_jax.cli import options
+
+# The options of a group that the user gave, by name.
+Given = dict[str, Any]
+
+
+def _text(text: str, panel: str | None = "Columns", default: str | bool = False) -> Any:
+    return Annotated[str | None, Option(help=text, show_default=default, rich_help_panel=panel)]
+
+
+GROUPS: dict[str, dict[str, Any]] = {
+    "columns": {
+        "gamma": _text("The discount: a number, or the name of a column."),
+        "task": _text("Each row's task, or :file: for its file's name.", default="task"),
+        "obs": _text("Names or patterns, with commas.", default="obs_0,obs_1,…"),
+        "reward": _text("The reward or cost.", default="reward"),
+        "next_obs": _text("The next observation.", default="next_ columns, or the next row"),
+        "terminated": _text("True where an episode ended for good."),
+        "truncated": _text("True where recording stopped."),
+        "episode": _text("Episode ids."),
+        "time": _text("Orders the rows and shows gaps; '' for none.", default="time or timestamp"),
+        "time_format": _text("Such as '%d/%m/%Y %H:%M'.", default="ISO 8601"),
+        "ratio": _text("Importance ratios."),
+        "behaviour": _text("The logged action's probability under the logging policy."),
+        "target": _text("Its probability under the policy to evaluate."),
+        "layout": _text("gymnasium-vector or scope-rl."),
+    },
+    "settings": {
+        "features": _text(f"{features.NAMES}.", None, "to suit the columns"),
+        "method": _text("shrinkage, paper or batch.", None, "shrinkage"),
+        "k": options.K,
+        "mu": options.Mu,
+        "lam": options.Lam,
+        "solver": options.Solver,
+        "gradient_term": options.GradientTerm,
+    },
+}
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Expand each of a command's parameters that is named after a group into that group."""
+    own = inspect.signature(command).parameters
+    keyword = inspect.Parameter.KEYWORD_ONLY
+
+    @functools.wraps(command)
+    def expanded(**values: Any) -> None:
+        for group in own.keys() & GROUPS.keys():
+            values[group] = options.given(**{name: values.pop(name) for name in GROUPS[group]})
+        if "gamma" in values.get("columns", ()):
+            values["columns"]["gamma"] = _number_or_name(values["columns"]["gamma"])
+        command(**values)
+
+    parameters = []
+    for name, parameter in own.items():
+        members = GROUPS.get(name, {}).items()
+        parameters += [
+            inspect.Parameter(member, keyword, default=None, annotation=kind)
+            for member, kind in members
+        ] or [parameter.replace(kind=keyword)]
+    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded
+
+
+def _number_or_name(text: str) -> float | str:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return text

@@ -1,0 +1,132 @@
+"""The commands that write a model: `fit`, `update`, `forget` and `join`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from gtdella_jax import io, lifelong
+from gtdella_jax.cli import options, process
+from gtdella_jax.cli.groups import Given, grouped
+from gtdella_jax.cli.overview import show_model
+from gtdella_jax.cli.terminal import Watching, answer, working
+from gtdella_jax.errors import ModelFileError
+from gtdella_jax.lifelong import Model
+from gtdella_jax.lifelong.compute import Compute
+from gtdella_jax.logs import Logs, parts
+
+Out = Annotated[Path, Option("--out", "-o", help="Where to save the model.")]
+
+
+class _Resuming(Watching, io.Checkpoints):
+    """Shows the progress, and keeps checkpoints beside the model."""
+
+
+@grouped
+def fit(
+    logs: options.LogFiles,
+    out: Out,
+    columns: Given,
+    settings: Given,
+    device: options.Device = None,
+    devices: options.Devices = 1,
+    dtype: options.Dtype = "float64",
+    coordinator: options.Coordinator = None,
+    hosts: options.Hosts = None,
+    host: options.Host = None,
+    json: options.Json = False,
+) -> None:
+    """Learn a value function for each task in the logs, and save the model.
+
+    If it is killed, the same command resumes.
+
+    Example: gtdella fit logs.csv --task room --obs inside,outside --reward cost --gamma 0.9
+    -o model.npz
+    """
+    _check_destination(out)
+    process.provide_devices(devices)
+    across = process.join_hosts(coordinator, hosts, host)
+    Compute(device, devices, dtype)  # refuses a missing device before the logs are read
+    where: Given = {"device": device, "devices": devices, "dtype": dtype, "across_hosts": across}
+    with _resuming(out) as monitor, monitor.showing("Reading"):
+        data = io.read_logs(options.one_or_many(logs), **columns)
+        model = lifelong.fit(data, **settings, **where, monitor=None if across else monitor)
+        io.save_model(model, out)
+    show_model(model, list(model.tasks), data, out, json)
+
+
+@grouped
+def update(
+    model: options.ModelFile,
+    logs: options.LogFiles,
+    columns: Given,
+    frozen: Annotated[
+        bool, Option("--frozen", help="Leave the library and the other tasks as they are.")
+    ] = False,
+    retain: Annotated[float, Option(help="The weight of revisited tasks' earlier rows.")] = 1.0,
+    allow_repeats: Annotated[
+        bool, Option("--allow-repeats", help="Count rows that the model has had before.")
+    ] = False,
+    device: options.Device = None,
+    devices: options.Devices = 1,
+    json: options.Json = False,
+) -> None:
+    """Add logs of new or known tasks to a model, in place. Columns default to the model's.
+
+    Example: gtdella update model.npz next-week.csv
+    """
+    process.provide_devices(devices)
+    read: list[Logs] = []
+
+    def change(old: Model) -> Model:
+        read.append(io.read_logs(options.one_or_many(logs), **columns, like=old))
+        call = lifelong.adapt if frozen else lifelong.update
+        return call(old, read[0], retain=retain, allow_repeats=allow_repeats, monitor=monitor)
+
+    with _resuming(model) as monitor, monitor.showing("Reading, once no other update is running"):
+        changed = io.change_model(model, change, device=device, devices=devices)
+    show_model(changed, list(parts.lengths(read[0])), read[0], model, json)
+
+
+def forget(
+    model: options.ModelFile,
+    tasks: Annotated[list[str], Argument(help="The tasks' ids.")],
+    json: options.Json = False,
+) -> None:
+    """Remove tasks from a model and its library, in place.
+
+    Example: gtdella forget model.npz room-07
+    """
+    with working("Relearning the library"):
+        changed = io.change_model(model, lambda old: lifelong.forget(old, tasks))
+    _saved(changed, model, json)
+
+
+def join(
+    models: Annotated[list[Path], Argument(help="Models with the same library.")],
+    out: Out,
+    json: options.Json = False,
+) -> None:
+    """Make one model of the parts that several hosts saved.
+
+    Example: gtdella join part0.npz part1.npz -o model.npz
+    """
+    _check_destination(out)
+    model = lifelong.join(map(io.load_model, models))
+    io.save_model(model, out)
+    _saved(model, out, json)
+
+
+def _saved(model: Model, path: Path, json: bool) -> None:
+    answer(json, f"Saved {len(model.tasks):,} tasks in {path}", model=path, tasks=list(model.tasks))
+
+
+def _resuming(model: Path) -> _Resuming:
+    return _Resuming(model.parent / f".{model.name}.resume")
+
+
+def _check_destination(out: Path) -> None:
+    """Refuse, before any work, a place that cannot take a model or that holds something else."""
+    options.require_place(out)
+    if out.exists() and not io.is_model_file(out) and out.stat().st_size:
+        raise ModelFileError(f"{out} exists and is not a model, so it will not be replaced")

@@ -1,0 +1,124 @@
+"""The commands that read a model or logs: `predict`, `evaluate` and `report`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from gtdella_jax import io, lifelong
+from gtdella_jax.cli import options
+from gtdella_jax.cli.groups import Given, grouped
+from gtdella_jax.cli.overview import show_dropped
+from gtdella_jax.cli.terminal import Watching, answer, say, show_json, show_table, working
+from gtdella_jax.errors import SettingError
+from gtdella_jax.io import predictions
+from gtdella_jax.io.atomic import replacing
+from gtdella_jax.io.tables import write_csv, write_rows
+
+_METHODS = {"shared": "With sharing", "alone": "LSTD alone", "pooled": "Pooled LSTD"}
+_VERDICTS = {
+    "better": "sharing is better",
+    "worse": "sharing is worse",
+    "unclear": "too close to call",
+}
+
+
+def predict(
+    model: options.ModelFile,
+    states: Annotated[Path, Argument(help="A file with the model's task and observation columns.")],
+    out: Annotated[
+        Path | None, Option("--out", "-o", help="The CSV to write.", show_default="the terminal")
+    ] = None,
+    for_task: Annotated[str | None, Option("--for", help="One task's id for every row.")] = None,
+    level: Annotated[float, Option(help="The intervals' coverage.")] = 0.9,
+    allow_new: Annotated[
+        bool, Option("--allow-new", help="Give an unknown task the library's mean.")
+    ] = False,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Give the value of each state in a file, with an interval for its sampling error.
+
+    Example: gtdella predict model.npz states.csv -o values.csv
+    """
+    loaded = io.load_model(model, device=device)
+    header = [*predictions.columns(loaded), "value", "low", "high"]
+    rows = predictions.predict_file(loaded, states, for_task, level, allow_new)
+    if out is not None:
+        options.require_table(out, header)
+        if out.exists() and out.samefile(states):
+            raise SettingError(f"{out} is the file of states, so it will not be replaced")
+        with working("Predicting"):
+            write_csv(out, header, rows)
+        answer(json, f"Wrote {out}", out=out)
+    elif json:
+        show_json(columns=header, rows=list(rows))
+    else:
+        write_rows(sys.stdout, header, list(rows))
+
+
+@grouped
+def evaluate(
+    logs: options.LogFiles,
+    columns: Given,
+    settings: Given,
+    like: Annotated[Path | None, Option(help="A model to take the columns from.")] = None,
+    holdout: Annotated[float, Option(help="The share of each task's rows to score on.")] = 0.25,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Tell whether sharing helps: fit on each task's earlier rows, and score on its later ones.
+
+    Example: gtdella evaluate logs.csv --like model.npz
+    """
+    model, monitor = io.load_model(like) if like else None, Watching()
+    with monitor.showing("Reading"):
+        data = io.read_logs(options.one_or_many(logs), **columns, like=model)
+        if model and "obs" not in columns:
+            settings = {"features": model.features} | settings
+        found = lifelong.evaluate(data, holdout=holdout, device=device, monitor=monitor, **settings)
+    if json:
+        show_json(**found._asdict(), dropped=data.dropped)
+        return
+    show_table(
+        ["Method", "error", "90% interval", "verdict"],
+        (
+            (
+                _METHODS[score.method],
+                f"{score.error:#.3g}",
+                f"{score.error_low:#.3g} to {score.error_high:#.3g}",
+                _VERDICTS.get(score.verdict, ""),
+            )
+            for score in found.scores
+        ),
+    )
+    say(
+        f"error: the estimated RMS error of the values, from the last {found.held_out_rows:,} rows "
+        f"of {len(found.by_task):,} tasks. Verdicts compare the methods task by task."
+    )
+    if found.too_short:
+        say(f"Tasks too short to score: {len(found.too_short):,}")
+    show_dropped(data)
+    say(f"Features: {found.features}")
+
+
+def report(
+    model: options.ModelFile,
+    out: Annotated[Path, Option("--out", "-o", help="The page to write.")] = Path("report.html"),
+    json: options.Json = False,
+) -> None:
+    """Write one self-contained HTML page about a model.
+
+    Example: gtdella report model.npz -o report.html
+    """
+    from gtdella_jax.experiments import report as page  # here, for it loads Matplotlib
+
+    options.require_place(out)
+    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
+        raise SettingError(f"{out} exists and is not a page, so it will not be replaced")
+    with working("Drawing"):
+        html = page.report(io.load_model(model), model.name)
+    with replacing(out) as file:
+        file.write(html.encode())
+    answer(json, f"Wrote {out}", out=out)

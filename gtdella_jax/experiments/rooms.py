@@ -1,0 +1,30 @@
+"""Example logs: the hourly heating cost of simulated rooms."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+import numpy as np
+
+COLUMNS = ("room", "time", "inside", "outside", "cost")
+_START = datetime(2026, 1, 5)
+
+
+def simulate(rooms: int, hours: int, first_hour: int = 0, seed: int = 0) -> Iterator[tuple]:
+    """Rows in order of time. A room is the same, and its history goes on, for any `first_hour`."""
+    end = first_hour + hours
+    traits, shocks = [], []
+    for room in range(rooms):
+        rng = np.random.default_rng([seed, room])
+        traits.append(rng.uniform((0.04, 19, 0), (0.14, 22, 8)))
+        shocks.append(rng.normal(size=(end, 3)))
+    leak, wanted, climate = np.transpose(traits)
+    inside, outside = wanted - 2, climate
+    for hour, (weather, draught, use) in enumerate(np.transpose(shocks, (1, 2, 0))):
+        heat = np.maximum(0.4 * (wanted - inside), 0)
+        if hour >= first_hour:
+            time = f"{_START + timedelta(hours=hour):%Y-%m-%d %H:%M}"
+            cost = 0.3 * heat * np.exp(0.3 * use)
+            for room, row in enumerate(np.round([inside, outside, cost], 2).T.tolist()):
+                yield f"room-{room + 1:02}", time, *row
+        inside = inside + leak * (outside - inside) + heat + 0.5 * draught
+        outside = climate + 0.85 * (outside - climate) + 2 * weather

@@ -1,0 +1,65 @@
+"""A grid of radial basis functions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from gtdella_jax.errors import SettingError
+from gtdella_jax.features.base import Boxed, as_float, outer
+
+
+@dataclass(frozen=True)
+class RBF(Boxed):
+    """A grid of Gaussian bumps, normalised to sum to one. States are clipped to the bounds.
+
+    Attributes:
+        per_axis: Bumps along every column, or a count for each column.
+        width: A bump's standard deviation, in grid spacings.
+
+    >>> RBF(3, low=[0], high=[1])(jnp.array([0.5]))
+    Array([0.106..., 0.786..., 0.106...], dtype=float32)
+    """
+
+    per_axis: int | Sequence[int] = 6
+    width: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        counts = np.asarray(self.per_axis)
+        if counts.dtype.kind not in "iu" or counts.ndim > 1 or (counts < 1).any():
+            raise SettingError(f"an RBF grid needs whole counts of 1 or more, not {self.per_axis}")
+        if not 0 < self.width < math.inf:
+            raise SettingError(f"the RBF width must be positive, not {self.width}")
+        if counts.ndim and self.low is not None and len(counts) != len(self.low):
+            raise SettingError(f"the RBF grid has {len(counts)} axes, for {len(self.low)} columns")
+        object.__setattr__(self, "per_axis", tuple(counts.tolist()) if counts.ndim else int(counts))
+        object.__setattr__(self, "width", float(self.width))
+
+    @property
+    def grid(self) -> list[int]:
+        """The number of bumps along each varying column."""
+        return np.broadcast_to(self.per_axis, self.box.shape[1])[self.varying].tolist()
+
+    def __call__(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
+        obs = as_float(obs)
+        phi = jnp.ones_like(obs[..., :1])
+        # The grid is separable, so a state costs the sum of the counts in exponentials.
+        for unit, count in zip(self._unit(obs), self.grid, strict=True):
+            at = jnp.clip(unit, 0, 1)[..., None] * (count - 1)
+            centres = jax.lax.broadcasted_iota(obs.dtype, (*unit.shape, count), unit.ndim)
+            # Measured from the nearest centre, so that narrow bumps cannot all underflow.
+            bumps = jnp.exp(((at - at.round()) ** 2 - (at - centres) ** 2) / (2 * self.width**2))
+            bumps /= bumps.sum(-1, keepdims=True)
+            phi = outer(phi, bumps)
+        return phi
+
+    def size(self, obs_dim: int) -> int:
+        return math.prod(self.grid)
+
+    def __str__(self) -> str:
+        return "rbf" if self.low is None else f"rbf:{'x'.join(map(str, self.grid or [1]))}"

@@ -1,0 +1,155 @@
+"""Did sharing help? Methods are compared on the later part of each task's logs.
+
+The squared TD error would not do: it rewards flat value functions. A held-out block of rows gives
+e = b − Aθ, whose mean is A(θ* − θ). So for two blocks, and a reference Ā from the earlier rows,
+(Ā⁻¹e₁)ᵀC(Ā⁻¹e₂) estimates the squared error of the values, and the blocks' noise cancels.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gtdella_jax._numerics import add, nonzero
+from gtdella_jax.errors import LogsError, SettingError
+from gtdella_jax.features import FeatureMap
+from gtdella_jax.lifelong.learn import fit
+from gtdella_jax.lifelong.model import Method, Model
+from gtdella_jax.lifelong.passes import fold
+from gtdella_jax.lifelong.query import parameters
+from gtdella_jax.lifelong.visit import require_logs
+from gtdella_jax.logs import Logs, parts
+
+_BLOCKS = 4
+_RIDGES = 10.0 ** np.arange(-8, 1)
+# In a task's reference, the pool counts as this many rows a feature.
+_POOL_ROWS = 10
+_REFERENCE_RIDGE = 1e-4
+_RESAMPLES = 2000
+# Resampling fewer tasks than this cannot support a verdict.
+_FEWEST_TASKS = 6
+
+
+class Score(NamedTuple):
+    """A method's estimated RMS error of values, and its mean squared error less the model's.
+
+    Each comes with a 90% interval from resampling the tasks. `verdict` says whether the model is
+    "better" than this method, "worse", or that it is "unclear".
+    """
+
+    method: str
+    error: float
+    error_low: float
+    error_high: float
+    excess: float
+    excess_low: float
+    excess_high: float
+    verdict: str
+
+
+class Evaluation(NamedTuple):
+    """The scores of "shared", "alone" and "pooled", and what they rest on.
+
+    Attributes:
+        by_task: Each scored task's noisy estimates of those three squared errors.
+        too_short: The tasks with too few rows to hold any out.
+    """
+
+    scores: list[Score]
+    by_task: dict[str, list[float]]
+    too_short: list[str]
+    held_out_rows: int
+    features: str
+
+
+def evaluate(
+    logs: Logs,
+    features: FeatureMap | Callable | str | None = None,
+    *,
+    holdout: float = 0.25,
+    **settings: Any,
+) -> Evaluation:
+    """Fit on the earlier rows of each task, and score on its last `holdout` share.
+
+    "alone" is LSTD for each task, with the ridge that does best on the held-out rows. "pooled" is
+    one LSTD solution for all. `features` and `settings` are as for `fit`.
+    """
+    require_logs(logs)
+    if not 0 < holdout < 1:
+        raise SettingError(f"holdout must be between 0 and 1, not {holdout}")
+    lengths = parts.lengths(logs)
+    cuts = {name: n - int(n * holdout) for name, n in lengths.items() if n * holdout >= _BLOCKS}
+    if len(cuts) < 2:
+        raise LogsError(f"evaluating needs two tasks with {_BLOCKS / holdout:.0f} rows or more")
+    earlier = {name: [parts.Span(name, 0, cuts.get(name, n))] for name, n in lengths.items()}
+    model = fit(parts.select(logs, earlier), features, **settings)
+    names = [name for name in cuts if not model.tasks[name].status.failed]
+    later = _held_out(model, logs, {name: (cuts[name], lengths[name]) for name in names})
+
+    pool = model.blank_task().moments
+    for task in model.tasks.values():
+        pool = add(pool, task.moments)
+    squares = np.array(
+        [
+            _squared_errors(model.tasks[name].moments, pool, later[name], theta)
+            for name, theta in zip(names, parameters(model, names).theta, strict=True)
+        ]
+    )
+    # A wild estimate's score is noisy in both directions, so the ridge is chosen with caution.
+    ridged = squares[:, 2:]
+    best = np.argmin(ridged.mean(0) + 2 * ridged.std(0) / np.sqrt(len(names)))
+    squares = np.column_stack([squares[:, 0], ridged[:, best], squares[:, 1]])
+    return Evaluation(
+        _scores(squares),
+        dict(zip(names, squares.tolist(), strict=True)),
+        [name for name in lengths if name not in cuts],
+        sum(lengths[name] - cuts[name] for name in names),
+        str(model.features),
+    )
+
+
+def _held_out(model: Model, logs: Logs, ranges: dict[str, tuple[int, int]]) -> dict[str, list]:
+    """The moments of each task's held-out blocks."""
+    spans = {}
+    for name, (start, stop) in ranges.items():
+        edges = np.linspace(start, stop, _BLOCKS + 1).astype(int).tolist()
+        spans[name] = [parts.Span(f"{i}:{name}", *edges[i : i + 2]) for i in range(_BLOCKS)]
+    blank = model.blank_task().moments, None
+    with model.compute.scope():
+        sums = fold(model, parts.select(logs, spans), Method.add_rows, lambda _: blank, "Scoring")
+    return {name: [sums[span.name][0] for span in own] for name, own in spans.items()}
+
+
+def _squared_errors(own: Any, pool: Any, blocks: list, shared: np.ndarray) -> np.ndarray:
+    """The estimates for the model's θ, the pooled one, and the task's own under each ridge."""
+    (a, b, c), (pool_a, pool_b, pool_c) = (
+        [np.asarray(total, float) / float(sums.rows) for total in sums[:3]] for sums in (own, pool)
+    )
+    # A ridge is in proportion to the features' sizes, so that their units do not matter.
+    ridge = np.diag(nonzero(np.diagonal(pool_c)))
+    systems = [(pool_a + _RIDGES[0] * ridge, pool_b), *((a + w * ridge, b) for w in _RIDGES)]
+    thetas = np.column_stack([shared, *(np.linalg.solve(*system) for system in systems)])
+
+    weight = float(own.rows) / (float(own.rows) + _POOL_ROWS * len(b))
+    reference = pool_a + weight * (a - pool_a) + _REFERENCE_RIDGE * ridge
+    updates = [(x.sum_b[:, None] - x.sum_a @ thetas) / x.rows for x in blocks]
+    gaps = np.linalg.solve(reference, np.array(updates, float))
+    products = np.einsum("iam,jam->ijm", gaps, (pool_c + weight * (c - pool_c)) @ gaps)
+    return products[~np.eye(_BLOCKS, dtype=bool)].mean(0)
+
+
+def _scores(squares: np.ndarray) -> list[Score]:
+    rng, tasks = np.random.default_rng(0), len(squares)
+    means = np.array([squares[rng.integers(tasks, size=tasks)].mean(0) for _ in range(_RESAMPLES)])
+    # Resampling understates the spread of few tasks, by this factor in variance.
+    means = squares.mean(0) + (means - squares.mean(0)) * np.sqrt((tasks + 1) / (tasks - 1))
+    scores = []
+    for j, method in enumerate(("shared", "alone", "pooled")):
+        errors = [squares[:, j].mean(), *np.quantile(means[:, j], [0.05, 0.95])]
+        low, high = np.quantile(means[:, j] - means[:, 0], [0.05, 0.95]).tolist()
+        verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
+        excess = float((squares[:, j] - squares[:, 0]).mean())
+        error, error_low, error_high = np.sqrt(np.maximum(errors, 0)).tolist()
+        verdict = "" if j == 0 else verdict if tasks >= _FEWEST_TASKS else "unclear"
+        scores.append(Score(method, error, error_low, error_high, excess, low, high, verdict))
+    return scores
