@@ -19,6 +19,8 @@ from benchmarks import transfer
 from benchmarks.families import SCENARIOS
 from benchmarks.speed import as_logs, planted
 from benchmarks.timing import alone, machine, peak_gb, timed
+from gtdella_jax.experiments import rooms
+from gtdella_jax.io.tables import write_csv
 
 
 def wide() -> str:
@@ -65,25 +67,26 @@ def long(rows: int) -> str:
     return f"Default fit, d = 16, {rows:,} rows streamed | {peak_gb():.2f} GB, {run.seconds:.0f} s"
 
 
-def command() -> str:
-    logs = Path(__file__).parents[1] / "docs" / "rooms.csv"
-    words = [
-        "--task",
-        "room",
-        "--obs",
-        "temperature",
-        "--reward",
-        "cost",
-        "--gamma",
-        "0.9",
-        "-o",
-        "model.npz",
-    ]
+def reading(rows: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
+        path, numbers = Path(folder, "logs.csv"), np.random.default_rng(0).normal(size=(10**5, 3))
+        block = "".join(
+            f"u{i % 50},{x:.4f},{y:.4f},{r:.4f}\n" for i, (x, y, r) in enumerate(numbers)
+        )
+        with path.open("w") as file:
+            file.writelines(["task,obs_0,obs_1,reward\n", *[block] * (rows // 10**5)])
+        run = timed(lambda: gj.read_logs(path, gamma=0.9).rows, 1)
+    return f"Reading a CSV of {rows:,} rows, 4 columns | {peak_gb():.2f} GB, {run.seconds:.1f} s"
+
+
+def command() -> str:
+    words = "fit logs.csv --task room --obs inside,outside --reward cost --gamma 0.9 -o model.npz"
+    with tempfile.TemporaryDirectory() as folder:
+        write_csv(Path(folder, "logs.csv"), rooms.COLUMNS, rooms.simulate(10, 100))
         plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
         run = functools.partial(
             subprocess.run,
-            [sys.executable, "-m", "gtdella_jax", "fit", logs, *words],
+            [sys.executable, "-m", "gtdella_jax", *words.split()],
             cwd=folder,
             env=plain | {"XDG_CACHE_HOME": folder},
             check=True,
@@ -111,6 +114,7 @@ CASES: dict[str, list[Callable[[], str]]] = {
     "wide": [wide],
     "many": [functools.partial(many, method) for method in ("shrinkage", "paper")],
     "long": [functools.partial(long, rows) for rows in (10**7, 10**8)],
+    "reading": [functools.partial(reading, rows) for rows in (10**6, 10**7)],
     "command": [command],
     "float32": [functools.partial(float32, name) for name in ("sparse", "mountain car")],
 }

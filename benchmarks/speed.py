@@ -194,20 +194,18 @@ def rerun() -> Iterator[Row]:
     value = ella.objective(ours.result, recode(ours.result, tasks, mu).code, tasks, mu, lam)
     padded = {size: take(tasks, np.s_[:size]) for size in range(25, 201, 25)}
 
-    def at_each_arrival(warm: bool, arrivals: range = range(1, 201)) -> jax.Array:
+    def at_each_arrival(arrivals: range = range(1, 201)) -> jax.Array:
         basis = jnp.zeros((100, 10))
         for count in arrivals:
             size = -(-count // 25) * 25
-            result = alternate(basis * warm, padded[size], np.arange(size) < count)
+            result = alternate(basis, padded[size], np.arange(size) < count)
             basis = result.basis
         return result.objective
 
-    at_each_arrival(True, range(25, 201, 25))  # compiles each size
-    for warm, name in ((False, "from scratch"), (True, "from the last basis")):
-        theirs = timed(functools.partial(at_each_arrival, warm), 0)
-        yield row(
-            f"Batch at each arrival, {name}", theirs, f"objective {value / theirs.result - 1:+.1%}"
-        )
+    at_each_arrival(range(25, 201, 25))  # compiles each size
+    theirs = timed(at_each_arrival, 0)
+    agreement = f"objective {value / theirs.result - 1:+.1%}"
+    yield row("Batch at each arrival, from the last basis", theirs, agreement)
 
 
 def adapt() -> Iterator[Row]:

@@ -34,7 +34,7 @@ class Status(enum.IntEnum):
 
 _MESSAGES = {
     Status.OK: "solved",
-    Status.RANK_DEFICIENT: "the rows do not determine every weight; add rows or use fewer features",
+    Status.RANK_DEFICIENT: "its own rows leave some weights open, as for states it never visited",
     Status.NOT_CONVERGED: "the step limit came before the tolerance; allow more steps",
     Status.DIVERGED: "the solver diverged; lower its step size or use the exact solver",
     Status.NOT_FINITE: "the arithmetic overflowed or met a NaN; look for extreme numbers",

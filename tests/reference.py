@@ -84,3 +84,15 @@ def select_rows(rows, which):
 def assert_trees_close(first, second, tolerance=1e-9):
     for x, y in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
         np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * np.abs(y).max(initial=0))
+
+
+def transitions(logs):
+    """Each task's rows as lists, whatever the chunks."""
+    found = {}
+    for chunk in logs:
+        columns = (*chunk.rows[:3], chunk.rows.discount, chunk.rows.follows)
+        for task, row in zip(
+            np.repeat(chunk.tasks, chunk.counts), np.column_stack(columns), strict=True
+        ):
+            found.setdefault(task, []).append(row.tolist())
+    return found

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import gtdella_jax as gj
-from gtdella_jax.cli import main
 
 LOGS = "unit,x,cost\n" + "".join(
     f"{unit},{i % 2},{cost}\n" for unit, cost in (("[red]a", 1), ("b\x1b[2J", 2)) for i in range(21)
@@ -14,16 +13,9 @@ LOGS = "unit,x,cost\n" + "".join(
 FIT = "fit logs.csv --task unit --obs x --reward cost --features rbf:2"
 
 
-@pytest.fixture
-def run(capsys):
+@pytest.fixture(autouse=True)
+def _logs(_scratch_folder):
     Path("logs.csv").write_text(LOGS)
-
-    def run(command):
-        with pytest.raises(SystemExit) as ended:
-            main(command.split())
-        return ended.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_fit_prints_a_table_of_plain_text_and_saves_the_model(run):
@@ -48,6 +40,9 @@ def test_fit_prints_a_table_of_plain_text_and_saves_the_model(run):
         ("paper --grid six", "whole numbers"),
         ("paper --test-rows 1000000000", "past the limit"),
         ("paper --out logs.csv", "File exists"),
+        ("update absent.npz logs.csv", "no such file"),
+        ("report logs.csv", "not a gtdella model"),
+        ("sweep -o logs.csv", "holds something else"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(run, command, message):

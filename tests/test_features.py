@@ -1,9 +1,14 @@
+import json
+
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import gtdella_jax as gj
-from gtdella_jax.features import RBF, Linear, choose
+from gtdella_jax.features import RBF, Fourier, Linear, Polynomial, RandomFourier, Tiles, choose
+from gtdella_jax.io import settings
 
 
 def logs_of(obs):
@@ -25,7 +30,15 @@ def test_linear_has_a_constant_and_scaled_columns():
 
 
 @pytest.mark.parametrize(
-    ("columns", "name"), [(1, "rbf:10"), (2, "rbf:6x6"), (3, "rbf:4x4x4"), (5, "linear")]
+    ("columns", "name"),
+    [
+        (1, "rbf:10"),
+        (2, "rbf:6x6"),
+        (3, "rbf:4x4x4"),
+        (5, "polynomial:2"),
+        (30, "additive:2"),
+        (100, "additive:1"),
+    ],
 )
 def test_the_default_suits_the_number_of_columns(columns, name):
     assert str(choose(None, logs_of(np.random.default_rng(0).random((9, columns))))) == name
@@ -49,7 +62,7 @@ def test_a_constant_column_changes_nothing(features):
 @pytest.mark.parametrize(
     ("features", "message"),
     [
-        ("tiles", "unknown features"),
+        ("wavelets", "unknown features"),
         ("rbf:0", "1 or more"),
         ("rbf:2x2x2", "3 axes"),
         ("rbf:1000", "past the limit"),
@@ -59,3 +72,84 @@ def test_a_constant_column_changes_nothing(features):
 def test_bad_features_are_named(features, message):
     with pytest.raises(gj.SettingError, match=message):
         choose(features, logs_of(np.eye(2)))
+
+
+BOX = {"low": (0, -1), "high": (4, 1)}
+OBS = np.random.default_rng(0).uniform(BOX["low"], BOX["high"], (200, 2))
+UNIT = (OBS - BOX["low"]) / [4, 2]
+
+
+def test_polynomials_are_legendres(x64):
+    expected = np.polynomial.legendre.legvander2d(*(2 * UNIT.T - 1), (3, 3))
+    expected = expected[:, np.add.outer(range(4), range(4)).ravel() <= 3]
+    assert_allclose(np.sort(Polynomial(3, **BOX)(OBS)), np.sort(expected), atol=1e-12)
+
+
+def test_fourier_features_are_cosines(x64):
+    waves = np.array([(i, j) for i in range(3) for j in range(3)])
+    assert_allclose(Fourier(2, **BOX)(OBS), np.cos(np.pi * UNIT @ waves.T), atol=1e-12)
+
+
+def test_random_fourier_features_approximate_a_gaussian_kernel(x64):
+    phi = RandomFourier(2000, scale=0.25, **BOX)(OBS)
+    kernel = np.exp(-((UNIT[:, None] - UNIT) ** 2).sum(-1) / (2 * 0.25**2 * 2))
+    assert_allclose(phi @ phi.T / 1000, kernel, atol=0.1)
+
+
+def test_tiles_overlap_less_with_distance():
+    phi = np.array(Tiles(3, 4, low=[0], high=[2])(np.array([[0.0], [0.25], [0.5], [1], [2]])))
+    assert_allclose(phi.sum(1), 1)
+    assert_allclose(4 * phi @ phi[0], [1, 0.75, 0.5, 0, 0])
+
+
+def test_one_hot_takes_the_nearest_known_number():
+    features = choose("onehot", logs_of(np.array([[1.0, 0], [5, 1]])))
+    assert_allclose(features(np.array([[1, 1], [4, -9]])), np.eye(4)[[1, 2]])
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["linear", "rbf:3", "polynomial", "additive:3", "fourier:2", "random-fourier:9", "tiles:3x2"],
+)
+def test_every_map_has_its_size_is_saved_and_ignores_a_constant_column(name):
+    features = choose(name, logs_of(np.column_stack([OBS, OBS[:, 0] * 0])))
+    phi = features(np.column_stack([OBS, OBS[:, 0]]))
+    assert phi.shape == (200, features.size(3))
+    assert_allclose(phi, choose(name, logs_of(OBS))(OBS))
+    stored = json.loads(json.dumps(settings.describe("features", features)))
+    assert settings.build("features", stored, None, None) == features
+
+
+def test_the_default_copes_with_awkward_columns():
+    rng = np.random.default_rng(0)
+    spend, mode = rng.lognormal(0, 2, 4000), rng.choice(["Heat", "cool", "off"], 4000)
+    value = np.log(spend).clip(-2, 2) * (mode == "Heat") + (mode == "off")
+    table = pd.DataFrame({"task": 0, "spend": 1e9 + 1e3 * spend, "mode": mode, "same": 5})
+    logs = gj.read_logs(table.assign(reward=value, terminated=1), obs="spend,mode,same", gamma=0.9)
+    model = gj.fit(logs, method="paper", k=1, lam=1e-12)
+    assert str(model.features) == "rbf:10 × onehot:3"
+    gj.save_model(model, "model.npz")
+    assert np.std(gj.predict(gj.load_model("model.npz"), 0, table) - value) < 0.05 * value.std()
+    assert_allclose(gj.predict(model, 0, [[1e30, "HEAT", 7], [-1e30, "heat", 5]]), [2, -2], 0.15)
+    with pytest.warns(gj.TaskWarning, match="new labels"):
+        assert_allclose(gj.predict(model, 0, [[1e30, "fan", 5]]), 1, 0.15)
+    with pytest.raises(gj.SettingError, match="'mode' holds text"):
+        gj.fit(logs, "identity")
+
+
+def test_your_own_function_is_passed_again_and_checked():
+    def network(weights):
+        return lambda x: jnp.tanh(x @ weights)
+
+    weights = np.random.default_rng(0).normal(size=(2, 4))
+    model = gj.fit(logs_of(OBS), network(weights), method="paper")
+    theta = gj.parameters(model).theta[0]
+    gj.save_model(model, "model.npz")
+    loaded = gj.load_model("model.npz", features=network(weights))
+    assert_allclose(gj.predict(loaded, 0, OBS), np.tanh(OBS @ weights) @ theta)
+    with pytest.raises(gj.SettingError, match="pass it to load_model"):
+        gj.load_model("model.npz")
+    with pytest.raises(gj.SettingError, match="features differ"):
+        gj.load_model("model.npz", features=network(1.01 * weights))
+    with pytest.raises(gj.SettingError, match="JAX function of one observation"):
+        gj.fit(logs_of(OBS), np.tanh)

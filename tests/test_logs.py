@@ -4,6 +4,8 @@ import pytest
 
 import gtdella_jax as gj
 
+from .reference import transitions
+
 GOOD = {"task": ["a", "b", "a"], "obs": [0, 1, 2], "reward": [3, 4, 5], "next_obs": [2, 9, 7]}
 
 
@@ -90,17 +92,6 @@ def test_logs_are_a_copy_and_a_terminal_successor_may_be_missing():
 def test_bad_input_is_named(change, message):
     with pytest.raises(gj.LogsError, match=message):
         only_chunk(**change)
-
-
-def transitions(logs):
-    found = {}
-    for chunk in logs:
-        columns = (*chunk.rows[:3], chunk.rows.discount, chunk.rows.follows)
-        for task, row in zip(
-            np.repeat(chunk.tasks, chunk.counts), np.column_stack(columns), strict=True
-        ):
-            found.setdefault(task, []).append(row.tolist())
-    return found
 
 
 @pytest.mark.parametrize("optional", [(), ("next_obs",), ("episode",), ("next_obs", "episode")])

@@ -51,17 +51,17 @@ def test_your_own_optimiser_is_passed_again_to_go_on(logs):
     gj.save_model(model, "model.npz")
     assert_array_equal(gj.predict(gj.load_model("model.npz"), 1, EYE), gj.predict(model, 1, EYE))
     with pytest.raises(gj.SettingError, match="pass it to load_model"):
-        gj.update(gj.load_model("model.npz"), logs)
+        gj.update(gj.load_model("model.npz"), logs, allow_repeats=True)
     assert gj.load_model("model.npz", optimizer=optimizer).method == model.method
 
 
 def test_a_failed_write_leaves_the_previous_file(saved, monkeypatch):
-    def fill_the_disk(file, **arrays):
+    def fill_the_disk(file, array, **options):
         file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = saved.read_bytes()
-    monkeypatch.setattr(np, "savez", fill_the_disk)
+    monkeypatch.setattr(np, "save", fill_the_disk)
     with pytest.raises(gj.ModelFileError, match="No space"):
         gj.save_model(gj.load_model(saved), saved)
     assert saved.read_bytes() == before

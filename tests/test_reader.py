@@ -5,7 +5,7 @@ import pytest
 
 import gtdella_jax as gj
 
-from .reference import assert_trees_close
+from .reference import assert_trees_close, transitions
 
 CLEAN = """task,obs_0,reward,terminated
 007,0.5,1.25,0
@@ -86,6 +86,8 @@ def test_numbered_columns_are_in_numeric_order():
         (CLEAN.replace("1.25", "1,25"), "line 2 has more cells"),
         (CLEAN.replace("-2", "1,2,3,4"), "line 4 has more cells"),
         (CLEAN.replace("1.25", '"1,250"'), "decimals or thousands"),
+        (CLEAN.replace("0.5", "0.5 kWh"), "line 2: obs_0 is '0.5 kWh'"),
+        (CLEAN.replace("task", "unit"), "no column 'task'"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -99,3 +101,54 @@ def test_a_missing_or_cut_file():
         gj.read_logs("absent.csv", gamma=0.5)
     with pytest.raises(gj.LogsError, match="cannot read"):
         read(gzip.compress(CLEAN.encode())[:-12], "logs.csv.gz")
+
+
+def test_a_file_read_in_many_tables_and_spilled_to_disk_is_the_same(monkeypatch):
+    rows = (f'"a\n{i % 3}",{i},{i / 7},{i % 11 == 0}\n' + "\n" * (i % 5 == 0) for i in range(99))
+    text = "task,obs,reward,terminated\n" + "".join(rows)
+    whole = read(text)
+    monkeypatch.setattr("gtdella_jax.io.delimited.TABLE_CELLS", 28)
+    monkeypatch.setattr("gtdella_jax.io.spool.MEMORY_BYTES", 100)
+    parts = read(text)
+    assert len(list(parts)) > 20
+    assert (transitions(parts), parts.dropped) == (transitions(whole), whole.dropped)
+    with pytest.raises(gj.LogsError, match="line 42: reward is 'x'"):
+        read("task,obs,reward\n" + "a,1,1\n" * 40 + "a,1,x\n")
+    with pytest.raises(gj.LogsError, match="decimal"):
+        read("task;obs;reward\n" + "a;1;1,5\n" * 7 + "a;1;1.25\n")
+
+
+def test_columns_by_pattern_are_in_natural_order_and_leave_out_the_other_parts():
+    text = "task,s10,S2,score,terminated\na,1,2,3,1\n"
+    assert read(text, obs="s*", reward="score").obs_names == ("S2", "s10")
+    with pytest.raises(gj.LogsError, match="no column like 'x"):
+        read(text, obs="x*", reward="score")
+
+
+@pytest.mark.parametrize(
+    ("times", "options"),
+    [
+        ([f"2026-03-01 0{hour}:00" for hour in (1, 0, 2, 7, 8)], {}),
+        ([f"2026-03-01T0{time}" for time in ("3:00+02", "0:00Z", "2:00Z", "7:00Z", "9:00+01")], {}),
+        ([1, 0, 2, 7, 8], {}),
+        ([f"01/03/2026 {hour}h" for hour in (1, 0, 2, 7, 8)], {"time_format": "%d/%m/%Y %Hh"}),
+    ],
+)
+def test_a_time_column_orders_the_rows_and_its_gaps_are_counted(times, options):
+    rows = (f"a,{time},{x},0\n" for time, x in zip(times, (1, 0, 2, 7, 8), strict=True))
+    logs = read(text := "task,Timestamp,obs,reward\n" + "".join(rows), **options)
+    assert [row[2] for row in transitions(logs)["a"]] == [1, 2, 8]
+    assert logs.dropped == {"gap in time": 1, "no successor": 1}
+    assert read(text, time="").dropped == {"no successor": 1}
+
+
+@pytest.mark.parametrize(
+    ("time", "message"),
+    [
+        ("01/02/2026", "line 3: time is '01/02/2026'.*time format"),
+        ("2026-01-01", "line 3.*repeats"),
+    ],
+)
+def test_an_ambiguous_or_repeated_time_is_refused(time, message):
+    with pytest.raises(gj.LogsError, match=message):
+        read(f"task,time,obs,reward\na,2026-01-01,0,0\na,{time},0,0\n")

@@ -79,7 +79,8 @@ def evaluate(
             settings = {"features": model.features} | settings
         found = lifelong.evaluate(data, holdout=holdout, device=device, monitor=monitor, **settings)
     if json:
-        show_json(**found._asdict(), dropped=data.dropped)
+        about = {name: part for name, part in found._asdict().items() if name != "theta"}
+        show_json(**about, dropped=data.dropped)
         return
     show_table(
         ["Method", "error", "90% interval", "verdict"],
@@ -95,7 +96,7 @@ def evaluate(
     )
     say(
         f"error: the estimated RMS error of the values, from the last {found.held_out_rows:,} rows "
-        f"of {len(found.by_task):,} tasks. Verdicts compare the methods task by task."
+        f"of {len(found.tasks):,} tasks. Verdicts compare the methods task by task."
     )
     if found.too_short:
         say(f"Tasks too short to score: {len(found.too_short):,}")

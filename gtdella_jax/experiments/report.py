@@ -157,7 +157,7 @@ def _library(model: Model, found: Parameters, slices: Sequence[_Slice]) -> str:
             "<h2>The basis</h2><p>It is empty: the rows do not yet show a direction in which the "
             "tasks differ by more than chance. They share a mean, and have no codes.</p>"
         )
-    names = [f"Column {j + 1}" for j in range(min(rank, _SHOWN_CODES))]
+    names = [f"Direction {j + 1}" for j in range(min(rank, _SHOWN_CODES))]
 
     def chart(along: _Slice) -> str:
         effects = np.concatenate(list(features_at(model, "", along.states))) @ found.basis
@@ -174,8 +174,8 @@ def _library(model: Model, found: Parameters, slices: Sequence[_Slice]) -> str:
         for task, code in zip(found.tasks, found.codes, strict=True)
     )
     return (
-        f"<h2>The basis</h2><p>The ways in which tasks differ: what one unit of each column adds "
+        f"<h2>The basis</h2><p>The ways in which tasks differ: what a unit of each direction adds "
         f"to the value. {len(names)} of {rank} shown.</p>{_charts(names, map(chart, slices))}"
-        f"<h2>The codes</h2><p>How many units of each column each task has.</p>"
+        f"<h2>The codes</h2><p>How many units of each direction each task has.</p>"
         f"{_table(['Task', *names], rows)}"
     )

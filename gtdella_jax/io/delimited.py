@@ -112,7 +112,6 @@ def _parsed(text: str, done: int, delimiter: str, width: int, typed: list[int]) 
                 na_filter=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
-                float_precision="round_trip",
                 low_memory=False,
             )
     except pd.errors.ParserWarning:

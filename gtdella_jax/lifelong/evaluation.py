@@ -1,10 +1,11 @@
 """Did sharing help? Methods are compared on the later part of each task's logs.
 
 The squared TD error would not do: it rewards flat value functions. A held-out block of rows gives
-e = b − Aθ, whose mean is A(θ* − θ). So for two blocks, and a reference Ā from the earlier rows,
+e = b − Aθ, whose mean is A(θ* − θ). So for two blocks, and a reference Ā from all the rows,
 (Ā⁻¹e₁)ᵀC(Ā⁻¹e₂) estimates the squared error of the values, and the blocks' noise cancels.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -51,12 +52,14 @@ class Evaluation(NamedTuple):
     """The scores of "shared", "alone" and "pooled", and what they rest on.
 
     Attributes:
-        by_task: Each scored task's noisy estimates of those three squared errors.
+        tasks: Those that were scored.
+        theta: [task, method, d], the weights that were scored.
         too_short: The tasks with too few rows to hold any out.
     """
 
     scores: list[Score]
-    by_task: dict[str, list[float]]
+    tasks: list[str]
+    theta: np.ndarray
     too_short: list[str]
     held_out_rows: int
     features: str
@@ -86,22 +89,29 @@ def evaluate(
     names = [name for name in cuts if not model.tasks[name].status.failed]
     later = _held_out(model, logs, {name: (cuts[name], lengths[name]) for name in names})
 
-    pool = model.blank_task().moments
-    for task in model.tasks.values():
-        pool = add(pool, task.moments)
+    earlier_pool = functools.reduce(add, (task.moments for task in model.tasks.values()))
+    whole = {name: functools.reduce(add, later[name], model.tasks[name].moments) for name in names}
+    pool = functools.reduce(add, whole.values())
+    thetas = np.array(
+        [
+            [theta, *_baselines(model.tasks[name].moments, earlier_pool)]
+            for name, theta in zip(names, parameters(model, names).theta, strict=True)
+        ]
+    )
     squares = np.array(
         [
-            _squared_errors(model.tasks[name].moments, pool, later[name], theta)
-            for name, theta in zip(names, parameters(model, names).theta, strict=True)
+            _squared_errors(x, later[name], whole[name], pool)
+            for name, x in zip(names, thetas, strict=True)
         ]
     )
     # A wild estimate's score is noisy in both directions, so the ridge is chosen with caution.
     ridged = squares[:, 2:]
     best = np.argmin(ridged.mean(0) + 2 * ridged.std(0) / np.sqrt(len(names)))
-    squares = np.column_stack([squares[:, 0], ridged[:, best], squares[:, 1]])
+    kept = [0, 2 + int(best), 1]
     return Evaluation(
-        _scores(squares),
-        dict(zip(names, squares.tolist(), strict=True)),
+        _scores(squares[:, kept]),
+        names,
+        thetas[:, kept],
         [name for name in lengths if name not in cuts],
         sum(lengths[name] - cuts[name] for name in names),
         str(model.features),
@@ -120,19 +130,29 @@ def _held_out(model: Model, logs: Logs, ranges: dict[str, tuple[int, int]]) -> d
     return {name: [sums[span.name][0] for span in own] for name, own in spans.items()}
 
 
-def _squared_errors(own: Any, pool: Any, blocks: list, shared: np.ndarray) -> np.ndarray:
-    """The estimates for the model's θ, the pooled one, and the task's own under each ridge."""
-    (a, b, c), (pool_a, pool_b, pool_c) = (
-        [np.asarray(total, float) / float(sums.rows) for total in sums[:3]] for sums in (own, pool)
-    )
-    # A ridge is in proportion to the features' sizes, so that their units do not matter.
-    ridge = np.diag(nonzero(np.diagonal(pool_c)))
-    systems = [(pool_a + _RIDGES[0] * ridge, pool_b), *((a + w * ridge, b) for w in _RIDGES)]
-    thetas = np.column_stack([shared, *(np.linalg.solve(*system) for system in systems)])
+def _means(sums: Any) -> list[np.ndarray]:
+    return [np.asarray(total, float) / float(sums.rows) for total in sums[:3]]
 
-    weight = float(own.rows) / (float(own.rows) + _POOL_ROWS * len(b))
-    reference = pool_a + weight * (a - pool_a) + _REFERENCE_RIDGE * ridge
-    updates = [(x.sum_b[:, None] - x.sum_a @ thetas) / x.rows for x in blocks]
+
+def _ridge(c: np.ndarray) -> np.ndarray:
+    """In proportion to the features' sizes, so that their units do not matter."""
+    return np.diag(nonzero(np.diagonal(c)))
+
+
+def _baselines(own: Any, pool: Any) -> list[np.ndarray]:
+    """The pooled θ, then the task's own under each ridge."""
+    (a, b, _), (pool_a, pool_b, pool_c) = _means(own), _means(pool)
+    ridge = _ridge(pool_c)
+    systems = [(pool_a + _RIDGES[0] * ridge, pool_b), *((a + w * ridge, b) for w in _RIDGES)]
+    return [np.linalg.solve(*system) for system in systems]
+
+
+def _squared_errors(thetas: np.ndarray, blocks: list, whole: Any, pool: Any) -> np.ndarray:
+    """An estimate for each θ. Ā has the held-out rows too, as they may visit new states."""
+    (a, _, c), (pool_a, _, pool_c) = _means(whole), _means(pool)
+    weight = float(whole.rows) / (float(whole.rows) + _POOL_ROWS * len(a))
+    reference = pool_a + weight * (a - pool_a) + _REFERENCE_RIDGE * _ridge(pool_c)
+    updates = [(x.sum_b[:, None] - x.sum_a @ thetas.T) / x.rows for x in blocks]
     gaps = np.linalg.solve(reference, np.array(updates, float))
     products = np.einsum("iam,jam->ijm", gaps, (pool_c + weight * (c - pool_c)) @ gaps)
     return products[~np.eye(_BLOCKS, dtype=bool)].mean(0)

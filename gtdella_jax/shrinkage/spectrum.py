@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from gtdella_jax import _lapack
-from gtdella_jax._numerics import nonzero
+from gtdella_jax._numerics import nonzero, take
 from gtdella_jax.shrinkage._linalg import inverse_root, sandwich
 
 _REFINEMENTS = 6
@@ -54,7 +54,10 @@ def split(scatter: Array, noise: Array, shapes: Array, tasks: Array, live: Array
 
     sizes = jnp.full(len(shapes), d / len(shapes))
     sizes = jax.lax.fori_loop(0, _REFINEMENTS, refine, sizes)
-    values, _, directions, shared = spectrum(sizes)
+    # The last shape only stands in for a direction that is too faint to pass for itself.
+    options = jnp.stack([sizes, sizes.at[-1].set(0)])
+    spectra = jax.lax.map(spectrum, options)
+    sizes, (values, _, directions, shared) = take((options, spectra), spectra[-1].sum(1).argmax())
 
     # A sample's top eigenvalues overshoot, and its eigenvectors miss: Paul (2007) has by how much.
     middle = values + 1 - ratio

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+import gtdella_jax as gj
+from benchmarks import families, ranking
+
+from .reference import related_logs, related_rows, true_weights
+
+
+def test_the_score_estimates_the_true_error():
+    logs = related_logs(np.random.default_rng(0), range(200), n=400, noise=2.0)
+    found = gj.evaluate(logs, "identity")
+    truth = np.sqrt(((found.theta - true_weights(range(200))[:, None]) ** 2).sum(2).mean(0))
+    assert [score.error for score in found.scores] == pytest.approx(truth, abs=0.05)
+    assert [score.verdict for score in found.scores] == ["", "better", "better"]
+    assert found.held_out_rows == 200 * 100
+
+
+def test_it_ranks_methods_rightly_where_the_td_error_does_not():
+    counts = [ranking.judged(families.SCENARIOS["machines"], 3200, seed) for seed in range(3)]
+    pairs, ours, theirs = (sum(c[x] for c in counts) for x in ("pairs", "evaluate", "TD error"))
+    assert pairs == ours > theirs
+
+
+def test_too_little_data_is_said():
+    rng = np.random.default_rng(0)
+    rows = related_rows(rng, range(3), n=100)
+    rows["task"][:5] = 9
+    found = gj.evaluate(gj.from_arrays(**rows), "identity")
+    assert (found.too_short, found.scores[2].verdict) == (["9"], "unclear")
+    with pytest.raises(gj.LogsError, match="needs two tasks"):
+        gj.evaluate(related_logs(rng, [0]), "identity")
