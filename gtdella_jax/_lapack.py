@@ -33,7 +33,8 @@ def _looped_on_cpu(function: F) -> F:
         )
         return result, jax.tree.map(lambda _: True, result)
 
-    return single
+    jitted: Any = jax.jit(single)  # so that each shape is traced and lowered once
+    return jitted
 
 
 @_looped_on_cpu

@@ -152,3 +152,9 @@ def test_a_time_column_orders_the_rows_and_its_gaps_are_counted(times, options):
 def test_an_ambiguous_or_repeated_time_is_refused(time, message):
     with pytest.raises(gj.LogsError, match=message):
         read(f"task,time,obs,reward\na,2026-01-01,0,0\na,{time},0,0\n")
+
+
+def test_ids_stay_as_typed_with_a_warning_if_they_look_alike():
+    with pytest.warns(gj.TaskWarning, match="'Attic' and 'attic' look alike"):
+        [chunk] = read("task,obs,reward,terminated\nAttic,0,0,1\nattic,0,0,1\n")
+    assert chunk.tasks == ["Attic", "attic"]

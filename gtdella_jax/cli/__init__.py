@@ -55,7 +55,9 @@ def _options(
 def main(args: list[str] | None = None) -> None:
     """Run a command. Bad input ends with one line and exit status 1."""
     if args is None:  # the process is ours
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         process.tune_xla()
+        process.collect_garbage_less()
         process.keep_compilations()
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain("warning", message)

@@ -1,5 +1,6 @@
 """Settings for the command's own process, which a library must not make for its caller."""
 
+import gc
 import os
 
 import jax
@@ -14,6 +15,12 @@ _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_thresh
 def tune_xla() -> None:
     """Set XLA's flags, unless the user has. Call it before JAX's first computation."""
     os.environ.setdefault("XLA_FLAGS", _SMALL_LOOPS)
+
+
+def collect_garbage_less() -> None:
+    """Tracing makes many small objects, and Python would scan every imported one for each few."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def keep_compilations() -> None:

@@ -3,18 +3,19 @@
 import bisect
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gtdella_jax._columns import CellError, key, task_id
-from gtdella_jax.errors import LogsError, SettingError
+from gtdella_jax.errors import LogsError, SettingError, TaskWarning
 from gtdella_jax.io.layouts import LAYOUTS
 from gtdella_jax.io.roles import Roles
 from gtdella_jax.io.spool import Spool
 from gtdella_jax.lifelong import Model
-from gtdella_jax.logs import Chunk, Logs
+from gtdella_jax.logs import Chunk, Logs, labels
 from gtdella_jax.logs.build import finished
 from gtdella_jax.logs.pairing import Pairing
 from gtdella_jax.logs.steps import Steps, check, concatenate, pick, require_alike
@@ -78,8 +79,20 @@ def read_logs(
         else:
             for chunk in pairing.feed(steps):
                 chunks.append(chunk)
+    _warn_of_lookalikes(reading.numbers, like.tasks if like else ())
     logs = finished(chunks, pairing, reading.obs)
     return dataclasses.replace(logs, labels=reading.texts, reading=reading.remembered)
+
+
+def _warn_of_lookalikes(ids: Collection[str], known: Iterable[str]) -> None:
+    """Ids stay as typed, so a slip in typing one makes another task."""
+    first: dict[str, str] = {}
+    for name in (*known, *ids):
+        other = first.setdefault(labels.folded(name).strip(".,;"), name)
+        if other != name and name in ids:
+            problem = f"the ids {other!a} and {name!a} look alike, but are taken as two tasks"
+            warnings.warn(problem, TaskWarning, stacklevel=3)
+            return
 
 
 class _Reading:

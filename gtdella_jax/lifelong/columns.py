@@ -52,8 +52,8 @@ class Columns:
     def warn_of_new(self, found: Mapping[int, Mapping[float, str]]) -> None:
         """Warn of labels that the first logs did not have."""
         for j, texts in found.items():
-            known = {text.casefold() for text in self.labels[j]}
-            if new := [text for text in texts.values() if text.casefold() not in known]:
+            known = set(map(labels.folded, self.labels[j]))
+            if new := [text for text in texts.values() if labels.folded(text) not in known]:
                 column = repr(self.names[j]) if self.names else j
                 problem = f"obs column {column} has new labels {new}, taken as a mix of the known"
                 warnings.warn(problem, TaskWarning, stacklevel=2)

@@ -1,6 +1,7 @@
 """Text in an observation column, as numbers that are the same in every log."""
 
 import hashlib
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,6 +12,11 @@ from gtdella_jax.errors import LogsError
 MOST = 128
 
 
+def folded(text: str) -> str:
+    """Text without the differences of case and Unicode form that people do not see."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def encode(texts: Iterable[str], known: dict[float, str]) -> np.ndarray:
     """Each text's code, which float32 holds exactly. Letter case is ignored.
 
@@ -18,8 +24,8 @@ def encode(texts: Iterable[str], known: dict[float, str]) -> np.ndarray:
     """
     codes = []
     for text in texts:
-        digest = hashlib.blake2b(text.casefold().encode(), digest_size=3).digest()
+        digest = hashlib.blake2b(folded(text).encode(errors="replace"), digest_size=3).digest()
         codes.append(code := float(int.from_bytes(digest)))
-        if known.setdefault(code, text).casefold() != text.casefold():
+        if folded(known.setdefault(code, text)) != folded(text):
             raise LogsError(f"the labels {known[code]!r} and {text!r} share a code; rename one")
     return np.array(codes)
