@@ -4,7 +4,7 @@ The calls here take and return NumPy arrays. Under them, `td`, `ella`, `shrinkag
 `envs` are pure JAX functions that work inside your own `jit`, `vmap` and `scan`.
 """
 
-from gtdella_jax import ella, envs, features, shrinkage, td
+from gtdella_jax import control, ella, envs, features, shrinkage, td
 from gtdella_jax._version import __version__
 from gtdella_jax.errors import (
     InputError,
@@ -55,6 +55,7 @@ __all__ = [
     "average_value",
     "change_model",
     "collect",
+    "control",
     "ella",
     "envs",
     "evaluate",

@@ -5,7 +5,17 @@ from pathlib import Path
 
 import gtdella_jax
 
-LAYERS = ["cli", "experiments", "io", "lifelong", "shrinkage", "td ella", "envs features", "logs"]
+LAYERS = [
+    "cli",
+    "experiments",
+    "io",
+    "control",
+    "lifelong",
+    "shrinkage",
+    "td ella",
+    "envs features",
+    "logs",
+]
 
 IMPORT = """
 import os, sys, jax

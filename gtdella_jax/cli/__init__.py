@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gtdella_jax._version import __version__
-from gtdella_jax.cli import learn, paper, process, simulate, sweep, use
+from gtdella_jax.cli import learn, paper, process, research, simulate, sweep, use
 from gtdella_jax.cli.terminal import complain
 from gtdella_jax.errors import InputError
 
@@ -29,7 +29,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         learn.forget,
         learn.join,
     ],
-    "Experiments": [paper.paper, sweep.sweep],
+    "Experiments": [paper.paper, sweep.sweep, research.control, research.compare],
 }
 for panel, commands in _PANELS.items():
     for command in commands:

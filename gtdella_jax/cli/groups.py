@@ -38,6 +38,7 @@ GROUPS: dict[str, dict[str, Any]] = {
     "settings": {
         "features": _text(f"{features.NAMES}.", None, "to suit the columns"),
         "method": _text("shrinkage, paper or batch.", None, "shrinkage"),
+        "trace_decay": Annotated[float | None, Option(help="The λ of LSTD(λ).", show_default="0")],
         "k": options.K,
         "mu": options.Mu,
         "lam": options.Lam,

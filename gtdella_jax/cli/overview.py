@@ -25,16 +25,29 @@ def show_model(
         show_json(model=path, **about, rows=logs.rows, dropped=logs.dropped, tasks=described)
         return
     with_intervals = isinstance(model.method, lifelong.Shrinkage)
+    off_policy = any(abs(line.effective_rows - line.rows) > 0.5 for line in lines)
 
     def cells(line: lifelong.TaskSummary) -> list[object]:
         details = [f"{line.loss:.1e}"]
         if with_intervals:
             details = [f"{line.low:#.4g} to {line.high:#.4g}", *(f"{x:.0%}" for x in line.shares)]
-        return [line.task, line.rows, f"{line.mean_value:#.4g}", *details, line.remark]
+        return [
+            line.task,
+            line.rows,
+            *[f"{line.effective_rows:.0f}"] * off_policy,
+            f"{line.mean_value:#.4g}",
+            *details,
+            line.remark,
+        ]
 
     details = ["90% interval", "mean", "basis", "own"] if with_intervals else ["J / J(0)"]
-    show_table([columns(model)[0], "rows", "value", *details, "status"], map(cells, lines))
+    show_table(
+        [columns(model)[0], "rows", *["effective"] * off_policy, "value", *details, "status"],
+        map(cells, lines),
+    )
     say("value: the average over the task's logged states")
+    if off_policy:
+        say("effective: the sample size that the importance ratios leave")
     if with_intervals:
         say("mean, basis, own: the shares of it from the library, and from the task alone")
     if any(line.poorly_explained for line in lines):

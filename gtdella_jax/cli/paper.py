@@ -10,7 +10,6 @@ from gtdella_jax.cli.terminal import progress_bar, say, show_json, show_table
 from gtdella_jax.envs import mountain_car
 from gtdella_jax.experiments.paper import Result, Settings, run_seed
 from gtdella_jax.features import RBF
-from gtdella_jax.io.atomic import replacing
 from gtdella_jax.io.tables import write_csv
 from gtdella_jax.lifelong import Paper
 from gtdella_jax.lifelong.compute import Compute
@@ -45,7 +44,7 @@ def paper(
     """
     # These load SciPy's statistics and Matplotlib, which other commands should not wait for.
     from gtdella_jax.experiments.curves import curves
-    from gtdella_jax.experiments.plots import paper_figure
+    from gtdella_jax.experiments.plots import paper_figure, save
 
     counts = options.listed("--grid", grid, int, "x")
     settings = Settings(
@@ -63,6 +62,7 @@ def paper(
     )
     compute = Compute(device)
     out.mkdir(parents=True, exist_ok=True)
+    options.require_table(out / "results.csv", Result._fields)
     results: list[Result] = []
     with compute.scope(), progress_bar() as bar:
         for each in bar.track(range(seed, seed + seeds), description="Seeds"):
@@ -71,9 +71,8 @@ def paper(
     write_csv(out / "results.csv", Result._fields, results)
     found = curves(results)
     bands = f"mean of {seeds} seeds with 95% confidence bands" if seeds > 1 else "one seed"
-    with replacing(out / "figure1.png") as file:
-        figure = paper_figure(found, f"{test_tasks} unseen mountain cars, {bands}")
-        figure.savefig(file, format="png")
+    caption = f"{test_tasks} unseen mountain cars, {bands}"
+    save(paper_figure(found, caption), out / "figure1.png")
 
     if json:
         show_json(out=out, results=results)

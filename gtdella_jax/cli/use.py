@@ -76,7 +76,7 @@ def evaluate(
     with monitor.showing("Reading"):
         data = io.read_logs(options.one_or_many(logs), **columns, like=model)
         if model and "obs" not in columns:
-            settings = {"features": model.features} | settings
+            settings = {"features": model.features, "trace_decay": model.trace_decay} | settings
         found = lifelong.evaluate(data, holdout=holdout, device=device, monitor=monitor, **settings)
     if json:
         about = {name: part for name, part in found._asdict().items() if name != "theta"}

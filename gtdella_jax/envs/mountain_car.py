@@ -15,6 +15,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, ScalarLike
 
+from gtdella_jax.envs.family import Family
+
 LOW = (-1.2, -0.07)
 HIGH = (0.6, 0.07)
 GOAL = 0.5
@@ -55,3 +57,13 @@ def sample(key: PRNGKeyArray, slope: ScalarLike, rows: int, dtype: DTypeLike = f
     obs = jax.random.uniform(key, (rows, 2), dtype, low, high)
     next_obs, reward, terminated = jax.vmap(lambda s: step(slope, s, push_forward(s)))(obs)
     return Sample(obs, reward, next_obs, terminated)
+
+
+FAMILY = Family(
+    lambda slope, state, _: step(slope[0], state, push_forward(state)),
+    parameters=(SLOPES[:1], SLOPES[1:]),
+    starts=(LOW, (GOAL, HIGH[1])),
+    gamma=0.99,
+    horizon=1,
+    features="rbf:6",
+)

@@ -28,20 +28,24 @@ class Curve(NamedTuple):
         return f"{name}, {self.train_tasks} tasks" if self.train_tasks else name
 
 
+def band(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean over the first axis, and its 95% interval. One sample gives it no width."""
+    mean, count, factor = samples.mean(0), len(samples), 1.0
+    if count > 1:
+        # Student's interval on the log of the mean, since losses are positive and skewed.
+        relative_error = samples.std(0, ddof=1) / count**0.5 / np.where(mean > 0, mean, 1)
+        factor = np.exp(stats.t.ppf(0.975, count - 1) * relative_error)
+    return mean, mean / factor, mean * factor
+
+
 def curves(results: Iterable[Result]) -> list[Curve]:
-    """A curve for each method and library size. With one seed the band has no width."""
+    """A curve for each method and library size."""
     groups: dict[tuple[str, int], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
         groups[result.method, result.train_tasks][result.transitions].append(result.loss)
     found = []
     for (method, train_tasks), by_budget in groups.items():
         losses = np.array(list(by_budget.values()))
-        mean, seeds, factor = losses.mean(1), losses.shape[1], np.ones(len(losses))
-        if seeds > 1:
-            # Student's interval on the log of the mean, since losses are positive and skewed.
-            relative_error = losses.std(1, ddof=1) / seeds**0.5 / np.where(mean > 0, mean, 1)
-            factor = np.exp(stats.t.ppf(0.975, seeds - 1) * relative_error)
-        budgets = np.array(list(by_budget))
-        found.append(Curve(method, train_tasks, budgets, mean, mean / factor, mean * factor))
+        found.append(Curve(method, train_tasks, np.array(list(by_budget)), *band(losses.T)))
     order = ["gtd0", "lstd", "pooled", "gtd-ella"]
     return sorted(found, key=lambda curve: (order.index(curve.method), curve.train_tasks))

@@ -9,7 +9,7 @@ import numpy as np
 from gtdella_jax.errors import SettingError
 from gtdella_jax.features.base import Boxed, FeatureMap, Identity, Linear
 from gtdella_jax.features.custom import Function
-from gtdella_jax.features.discrete import OneHot, Tiles
+from gtdella_jax.features.discrete import OneHot, PerAction, Tiles
 from gtdella_jax.features.rbf import RBF
 from gtdella_jax.features.smooth import Fourier, Polynomial, RandomFourier
 from gtdella_jax.features.survey import Survey, survey
@@ -24,6 +24,7 @@ MAPS: dict[str, type[FeatureMap]] = {
     "random-fourier": RandomFourier,
     "tiles": Tiles,
     "onehot": OneHot,
+    "per-action": PerAction,
     "custom": Function,
 }
 NAMES = (
@@ -49,7 +50,7 @@ def choose(features: FeatureMap | Callable | str | None, logs: Logs) -> FeatureM
 
     if chosen is None or (isinstance(chosen, Boxed) and chosen.low is None):
         chosen = _by_column(chosen, logs, default=features is None)
-    elif logs.labels and not isinstance(chosen, OneHot):
+    elif logs.labels and not isinstance(chosen, OneHot | PerAction):
         raise SettingError(
             f"obs column {logs.column(next(iter(logs.labels)))} holds text, which features "
             f"'{chosen}' cannot take; leave the features to be chosen, or encode it as numbers"

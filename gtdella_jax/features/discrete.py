@@ -115,3 +115,24 @@ class OneHot(FeatureMap):
         sign = " × " if self.crossed else " + "
         parts = [f"onehot:{len(values)}" for values in self._columns.values()]
         return sign.join(parts if self.rest is None else [str(self.rest), *parts])
+
+
+@dataclass(frozen=True)
+class PerAction(FeatureMap):
+    """A copy of the state's features `rest` for each action. The last column is the action."""
+
+    rest: FeatureMap
+    actions: Sequence[float]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "actions", as_tuples(self.actions))
+
+    def __call__(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
+        obs = as_float(obs)
+        return outer(OneHot([self.actions])(obs[..., -1:]), self.rest(obs[..., :-1]))
+
+    def size(self, obs_dim: int) -> int:
+        return len(self.actions) * self.rest.size(obs_dim - 1)
+
+    def __str__(self) -> str:
+        return f"{self.rest} for each of {len(self.actions)} actions"

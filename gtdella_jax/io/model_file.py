@@ -36,6 +36,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         "version": VERSION,
         "written_by": __version__,
         "dtype": model.compute.dtype,
+        "trace_decay": model.trace_decay,
         "columns": dataclasses.asdict(model.columns),
         "features": describe("features", model.features),
         "method": describe("method", model.method),
@@ -108,7 +109,10 @@ def load_model(
                     build(part, header[part], optimizer, features)
                     for part in ("features", "method")
                 )
-                model = Model(feature_map, Columns(**header["columns"]), method, None, {}, compute)
+                columns = Columns(**header["columns"])
+                model = Model(
+                    feature_map, columns, method, None, {}, compute, header["trace_decay"]
+                )
                 return _filled(model, header["tasks"], archive)
     except OSError as error:
         raise ModelFileError(f"cannot read {path}: {error.strerror}") from None

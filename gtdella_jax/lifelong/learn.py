@@ -1,6 +1,7 @@
 """`fit`, `update`, `adapt`, `forget` and `join`."""
 
 import dataclasses
+import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -29,6 +30,7 @@ def fit(
     features: FeatureMap | Callable | str | None = None,
     *,
     method: str = "shrinkage",
+    trace_decay: float = 0.0,
     device: str | None = None,
     devices: int = 1,
     dtype: str = "float64",
@@ -44,6 +46,8 @@ def fit(
             function of one observation. By default, a map that suits the columns.
         method: "shrinkage", the default estimator, has no settings. "paper" is equations 4 and
             5 in order of arrival, and "batch" is alternation on equation 3.
+        trace_decay: The λ of LSTD(λ). Higher leans more on the rewards that followed along a
+            trajectory: less bias from coarse features, and more noise.
         device: "cpu" or "gpu"; by default, JAX's choice. The model stays there.
         devices: How many of this process's devices the tasks are sharded over.
         dtype: "float32" halves the memory, at some cost in accuracy.
@@ -63,11 +67,15 @@ def fit(
     array([10.])
     """
     require_logs(logs)
+    if not (isinstance(trace_decay, numbers.Real) and 0 <= float(trace_decay) <= 1):
+        raise SettingError(f"trace_decay must be between 0 and 1, not {trace_decay!r}")
     if across_hosts and monitor is not None:
         raise SettingError("a fit across hosts takes no monitor")
     chosen, compute = make_method(method, settings), Compute(device, devices, dtype)
     with compute.scope():
-        model = Model(choose(features, logs), Columns.of(logs), chosen, None, {}, compute)
+        model = Model(
+            choose(features, logs), Columns.of(logs), chosen, None, {}, compute, float(trace_decay)
+        )
         require_room(model, 1)
         request = Request(learn=True, across_hosts=across_hosts)
         return visit(model.changed(model.empty[0], {}), logs, request, monitor)

@@ -134,6 +134,7 @@ class Model:
         library: The method's pytree of what the tasks share.
         tasks: Each task's record by id, in order of first arrival.
         compute: The devices and the precision that calls on this model use.
+        trace_decay: The λ of the traces in every task's moments.
     """
 
     features: FeatureMap
@@ -142,6 +143,7 @@ class Model:
     library: Any
     tasks: Mapping[str, Task]
     compute: Compute
+    trace_decay: float = 0.0
 
     @property
     def obs_dim(self) -> int:

@@ -23,6 +23,7 @@ class TaskSummary(NamedTuple):
     """One task. Its figures are NaN if all its rows failed.
 
     Attributes:
+        effective_rows: What the rows are worth under their importance ratios, (Σρ)² / Σρ².
         mean_value: The value, averaged over the task's logged states.
         low, high: Its 90% interval; NaN under the paper's method.
         loss: J on the task's own rows, as a share of J(0).
@@ -33,6 +34,7 @@ class TaskSummary(NamedTuple):
 
     task: str
     rows: int
+    effective_rows: float
     gamma: float
     mean_value: float
     low: float
@@ -65,7 +67,7 @@ def summary(model: Model, tasks: Any = None) -> list[TaskSummary]:
     lines = []
     for i, name in enumerate(names):
         task = model.tasks[name]
-        a, b, c, phi, rows = map(np.asarray, task.moments)
+        a, b, c, phi, _, rows = map(np.asarray, task.moments)
         theta = found.theta[i] if rows else np.full(model.d, np.nan)
         parts = np.array([found.mean, found.basis @ found.codes[i], found.residuals[i]])
         powers = np.abs(np.vecdot(parts @ c, parts)) if rows else np.full(3, np.nan)
@@ -75,6 +77,7 @@ def summary(model: Model, tasks: Any = None) -> list[TaskSummary]:
             TaskSummary(
                 task=name,
                 rows=round(float(rows)),
+                effective_rows=np.asarray(task.moments.effective_rows).item(),
                 gamma=task.gamma,
                 mean_value=value,
                 low=low,

@@ -44,10 +44,13 @@ def fold(
     So a long task costs the others no padding, and there are at most nine shapes to compile.
     `stage` names the pass to the monitor, and `block` is as for `map_present`.
     """
-    advance = model.compute.over_tasks(_advance, model.features, step, block=block)
-    states: dict[str, S] = {}
+    advance = model.compute.over_tasks(
+        _advance, model.features, model.trace_decay, step, block=block
+    )
+    no_trace = np.zeros(model.d, model.compute.dtype) if model.trace_decay else None
+    states: dict[str, tuple[S, Any]] = {}
 
-    def call(chunk: Chunk, job: _Job) -> list[S]:
+    def call(chunk: Chunk, job: _Job) -> list[tuple[S, Any]]:
         spare, steps = (0, job.size - len(job.tasks)), np.arange(job.length)
         mask = steps < np.pad(job.counts, spare)[:, None]
         index = mask * (np.pad(job.starts, spare)[:, None] + steps)
@@ -58,7 +61,7 @@ def fold(
     monitor, rows = model.compute.monitor, 0
     resumed = monitor.start(stage, logs.rows)
     for chunk in logs:
-        states |= {task: start(task) for task in chunk.tasks if task not in states}
+        states |= {task: (start(task), no_trace) for task in chunk.tasks if task not in states}
         rows += len(chunk.rows.reward)
         if rows <= resumed:
             if rows == resumed:
@@ -71,7 +74,7 @@ def fold(
             ):
                 states.update(zip(job.tasks, after, strict=True))
         monitor.reached(rows, list(states.values()))
-    return states
+    return {task: state for task, (state, _) in states.items()}
 
 
 def _jobs(model: Model, chunk: Chunk, done: int) -> Iterator[_Job]:
@@ -88,10 +91,14 @@ def _jobs(model: Model, chunk: Chunk, done: int) -> Iterator[_Job]:
             yield _Job([chunk.tasks[i] for i in some], starts[some], counts[some], size, length)
 
 
-def _advance(features: FeatureMap, step: Callable, _: None, task: tuple[Any, Rows, Array]) -> Any:
-    state, rows, mask = task
+def _advance(
+    features: FeatureMap, decay: float, step: Callable, _: None, task: tuple[Any, Rows, Array]
+) -> Any:
+    (state, trace), rows, mask = task
     phi, next_phi = features(rows.obs), features(rows.next_obs)  # type: ignore[arg-type]
     data = td.transitions(
         phi, rows.reward, next_phi, rows.discount, ratio=rows.ratio, follows=rows.follows, mask=mask
     )
-    return step(state, data)
+    if decay:
+        data, trace = td.with_traces(data, decay, trace)
+    return step(state, data), trace

@@ -80,6 +80,9 @@ class GTD0(Solver):
     def read(
         self, model: Model, logs: Logs, iterates: Iterates, moments: dict[str, td.Moments]
     ) -> Iterates:
+        if model.trace_decay:
+            raise SettingError("the solver 'gtd0' has no traces; use another, or no trace_decay")
+
         def start(task: str) -> tuple[td.gtd0.State, np.ndarray]:
             power = float(np.trace(moments[task].sum_c)) / float(moments[task].rows) or 1.0
             step_size = self.step_size or 0.05 / power / power

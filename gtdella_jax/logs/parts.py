@@ -31,11 +31,13 @@ def lengths(logs: Logs) -> dict[str, int]:
 def select(logs: Logs, spans: Mapping[str, Sequence[Span]]) -> Logs:
     """Only these spans, which are listed in order under the task that they come from."""
     rows = sum(span.stop - span.start for own in spans.values() for span in own)
-    return dataclasses.replace(logs, chunks=_Again(lambda: _selected(logs, spans)), rows=rows)
+    return dataclasses.replace(logs, chunks=Rereading(lambda: _selected(logs, spans)), rows=rows)
 
 
 @dataclass(frozen=True)
-class _Again:
+class Rereading:
+    """Chunks from a function that gives them afresh."""
+
     read: Callable[[], Iterator[Chunk]]
 
     def __iter__(self) -> Iterator[Chunk]:

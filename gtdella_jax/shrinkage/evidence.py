@@ -77,7 +77,7 @@ def noise_sums(
     rows = without_padding(rows)
     error = rows.ratio * (rows.reward - feature_difference(rows) @ theta)
     # The extra column of ones makes the same recursion count the pairs.
-    terms = jnp.column_stack([error[:, None] * rows.phi, rows.mask.astype(theta.dtype)])
+    terms = jnp.column_stack([error[:, None] * rows.eligibility, rows.mask.astype(theta.dtype)])
     memory = jnp.asarray(1 - 1 / jnp.maximum(jnp.sqrt(length) / 2, 1), theta.dtype)
     carried = jnp.where(rows.mask, jnp.where(rows.follows, memory, 0), 1)
 

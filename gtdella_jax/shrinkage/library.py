@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from gtdella_jax import _lapack, td
+from gtdella_jax._linalg import damped_inverse, inverse_root, sandwich
 from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
 from gtdella_jax.shrinkage import sparsity
-from gtdella_jax.shrinkage._linalg import damped_inverse, inverse_root, sandwich
 from gtdella_jax.shrinkage.evidence import Evidence, evidence
 from gtdella_jax.shrinkage.prior import Pool, Prior, pool, variance_floor
 from gtdella_jax.shrinkage.spectrum import split
@@ -27,7 +27,7 @@ def start(pooled: Pool) -> Prior:
     """A vague prior around the pooled LSTD solution."""
     a, b, c, gamma, reward_square = (total / nonzero(pooled.weight) for total in pooled[2:])
     one = jnp.ones_like(gamma)
-    mean = td.solve_exact(td.Moments(a, b, c, jnp.zeros_like(b), one)).theta
+    mean = td.solve_exact(td.exact_moments(a, b, c, jnp.zeros_like(b))).theta
     whiten, unwhiten, seen = _white_frame(c)
     scale = mean @ c @ mean + reward_square
     scale += variance_floor(scale)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from gtdella_jax import _lapack
+from gtdella_jax._linalg import inverse_root, sandwich
 from gtdella_jax._numerics import nonzero, take
-from gtdella_jax.shrinkage._linalg import inverse_root, sandwich
 
 _REFINEMENTS = 6
 

@@ -8,8 +8,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from gtdella_jax import _lapack
+from gtdella_jax._linalg import inverse_root, sandwich
 from gtdella_jax._numerics import add, all_finite, epsilon, map_present, nonzero, precise, select
-from gtdella_jax.shrinkage._linalg import inverse_root, sandwich
 from gtdella_jax.shrinkage.evidence import Evidence
 from gtdella_jax.shrinkage.prior import Pool, Prior, cleaned, pool, pool_weights
 from gtdella_jax.shrinkage.trust import DISTANCE, SURPRISE, gross_sizes, trust

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from gtdella_jax import _lapack
+from gtdella_jax._linalg import damped_inverse, sandwich
 from gtdella_jax._numerics import all_finite, nonzero, precise
 from gtdella_jax.shrinkage import sparsity
-from gtdella_jax.shrinkage._linalg import damped_inverse, sandwich
 from gtdella_jax.shrinkage.evidence import Evidence, Noise
 from gtdella_jax.shrinkage.prior import Prior, parts
 from gtdella_jax.shrinkage.view import View, noise_covariance, pilot, system, view

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from gtdella_jax import _lapack
+from gtdella_jax._linalg import sandwich
 from gtdella_jax._numerics import epsilon, nonzero
-from gtdella_jax.shrinkage._linalg import sandwich
 from gtdella_jax.shrinkage.evidence import Evidence
 from gtdella_jax.shrinkage.prior import Prior, variance_floor
 

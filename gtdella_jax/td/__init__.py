@@ -3,12 +3,13 @@
 Every function is pure and written for a single task; `jax.vmap` batches it.
 """
 
-from gtdella_jax.td import gtd0
+from gtdella_jax.td import gtd0, learners
 from gtdella_jax.td.data import Transitions, transitions
 from gtdella_jax.td.descent import solve_descent
 from gtdella_jax.td.exact import screen, solve_exact
-from gtdella_jax.td.objective import Solution, assess, gradient, half_hessian, loss
-from gtdella_jax.td.sums import Moments, empty_moments, merge, moments
+from gtdella_jax.td.objective import Solution, assess, gradient, half_hessian, loss, mspbe
+from gtdella_jax.td.sums import Moments, empty_moments, exact_moments, merge, moments
+from gtdella_jax.td.traces import with_traces
 
 __all__ = [
     "Moments",
@@ -16,14 +17,18 @@ __all__ = [
     "Transitions",
     "assess",
     "empty_moments",
+    "exact_moments",
     "gradient",
     "gtd0",
     "half_hessian",
+    "learners",
     "loss",
     "merge",
     "moments",
+    "mspbe",
     "screen",
     "solve_descent",
     "solve_exact",
     "transitions",
+    "with_traces",
 ]

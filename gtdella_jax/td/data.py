@@ -18,6 +18,7 @@ class Transitions(NamedTuple):
         ratio: Importance ratio, target over behaviour probability; 1 on-policy.
         follows: True where a row continues the trajectory of the row before it.
         mask: False on padding, whose other fields may hold anything, NaN included.
+        trace: What stands for φ on the left of A and b, from `with_traces`; None for φ itself.
     """
 
     phi: Float[Array, "*rows d"]
@@ -27,6 +28,12 @@ class Transitions(NamedTuple):
     ratio: Float[Array, "*rows"]
     follows: Bool[Array, "*rows"]
     mask: Bool[Array, "*rows"]
+    trace: Float[Array, "*rows d"] | None = None
+
+    @property
+    def eligibility(self) -> Float[Array, "*rows d"]:
+        """The trace, or else φ."""
+        return self.phi if self.trace is None else self.trace
 
 
 def transitions(
@@ -72,6 +79,7 @@ def without_padding(rows: Transitions) -> Transitions:
         ratio=jnp.where(rows.mask, rows.ratio, 0),
         follows=rows.follows,
         mask=rows.mask,
+        trace=None if rows.trace is None else jnp.where(rows.mask[..., None], rows.trace, 0),
     )
 
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from gtdella_jax._numerics import precise
 from gtdella_jax.status import Status
-from gtdella_jax.td.objective import Solution, assess, gradient, loss
+from gtdella_jax.td.objective import Objective, Solution, assess, loss
 from gtdella_jax.td.sums import Moments
 
 
@@ -19,10 +19,12 @@ def solve_descent(
     optimizer: optax.GradientTransformation,
     steps: int = 1000,
     start: Float[Array, " d"] | None = None,
+    objective: Objective = loss,
 ) -> Solution:
     """Follow equation 2 from `start` (zero by default) until convergence, for at most `steps`.
 
-    Optimisers with a line search, such as `optax.lbfgs()`, work too.
+    Optimisers with a line search, such as `optax.lbfgs()`, work too, and so does
+    `objective=td.mspbe`.
 
     >>> from gtdella_jax import td
     >>> one = jnp.ones((1, 1))
@@ -38,12 +40,12 @@ def solve_descent(
 
     def advance(carry: tuple[Solution, Any, Array]) -> tuple[Solution, Any, Array]:
         (theta, value, _), state, step = carry
-        slope = gradient(theta, moments)
+        slope = jax.grad(objective)(theta, moments)
         change, state = optimizer.update(
-            slope, state, theta, value=value, grad=slope, value_fn=lambda at: loss(at, moments)
+            slope, state, theta, value=value, grad=slope, value_fn=lambda at: objective(at, moments)
         )
-        return assess(optax.apply_updates(theta, change), moments), state, step + 1
+        return assess(optax.apply_updates(theta, change), moments, objective), state, step + 1
 
     theta = jnp.zeros_like(moments.sum_b) if start is None else start
-    carry = (assess(theta, moments), optimizer.init(theta), jnp.int32(0))
+    carry = (assess(theta, moments, objective), optimizer.init(theta), jnp.int32(0))
     return jax.lax.while_loop(unfinished, advance, carry)[0]

@@ -1,11 +1,13 @@
 """The GTD objective J, and its derivatives by automatic differentiation."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from gtdella_jax._linalg import inverse_root
 from gtdella_jax._numerics import epsilon, precise
 from gtdella_jax.status import Status, flag
 from gtdella_jax.td.sums import Moments
@@ -25,6 +27,17 @@ def loss(theta: Float[Array, " d"], moments: Moments) -> Float[Array, ""]:
     return expected_update @ expected_update
 
 
+@precise
+def mspbe(theta: Float[Array, " d"], moments: Moments) -> Float[Array, ""]:
+    """The mean squared projected Bellman error, E[δφ]ᵀC⁺E[δφ].
+
+    It is zero where J is, but does not depend on the features' units.
+    """
+    whiten, _, _ = inverse_root(jax.lax.stop_gradient(moments.c))
+    white = (moments.b - moments.a @ theta) @ whiten
+    return white @ white
+
+
 def gradient(theta: Float[Array, " d"], moments: Moments) -> Float[Array, " d"]:
     """Equation 2: ∇J(θ) = −2AᵀE[δφ]."""
     return jax.grad(loss)(theta, moments)
@@ -35,6 +48,9 @@ def half_hessian(theta: Float[Array, " d"], moments: Moments) -> Float[Array, "d
     return jax.hessian(loss)(theta, moments) / 2
 
 
+Objective = Callable[[Array, Moments], Array]
+
+
 class Solution(NamedTuple):
     """A single task's solution α, its loss J(α), and a `Status`."""
 
@@ -43,14 +59,14 @@ class Solution(NamedTuple):
     status: Int[Array, "*tasks"]
 
 
-def assess(theta: Float[Array, " d"], moments: Moments) -> Solution:
+def assess(theta: Float[Array, " d"], moments: Moments, objective: Objective = loss) -> Solution:
     """Judge an iterate. It has converged once ∇J is tiny beside ∇J(0).
 
     It has diverged once J is 10,000 times J(0): noise in a stable learner stays far below that.
     """
     zero = jnp.zeros_like(theta)
-    value, start = loss(theta, moments), loss(zero, moments)
-    slope, start_slope = (jnp.abs(gradient(at, moments)).max() for at in (theta, zero))
+    value, start = objective(theta, moments), objective(zero, moments)
+    slope, start_slope = (jnp.abs(jax.grad(objective)(at, moments)).max() for at in (theta, zero))
     problems = [
         flag(slope > epsilon(theta) ** 0.5 * start_slope, Status.NOT_CONVERGED),
         flag(~(value <= 1e4 * start), Status.DIVERGED),

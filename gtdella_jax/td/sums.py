@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from gtdella_jax._numerics import add, nonzero, precise
 from gtdella_jax.td.data import Transitions, feature_difference, without_padding
@@ -15,13 +15,14 @@ class Moments(NamedTuple):
     """Sums over rows, so chunks, revisits and devices all merge by addition.
 
     The properties `a`, `b` and `c` are the means A = E[φ(φ − γφ′)ᵀ], b = E[rφ] and C = E[φφᵀ].
-    A and b are weighted by the importance ratio.
+    A and b are weighted by the importance ratio ρ. `sum_ratio` is Σρ and Σρ².
     """
 
     sum_a: Float[Array, "*tasks d d"]
     sum_b: Float[Array, "*tasks d"]
     sum_c: Float[Array, "*tasks d d"]
     sum_phi: Float[Array, "*tasks d"]
+    sum_ratio: Float[Array, "*tasks 2"]
     rows: Float[Array, "*tasks"]
 
     @property
@@ -40,6 +41,11 @@ class Moments(NamedTuple):
     def mean_phi(self) -> Float[Array, "*tasks d"]:
         return self.sum_phi / nonzero(self.rows)[..., None]
 
+    @property
+    def effective_rows(self) -> Float[ArrayLike, "*tasks"]:
+        """The effective sample size, (Σρ)² / Σρ². On-policy it is `rows`."""
+        return self.sum_ratio[..., 0] ** 2 / nonzero(self.sum_ratio[..., 1])
+
 
 @precise
 def moments(rows: Transitions) -> Moments:
@@ -53,11 +59,13 @@ def moments(rows: Transitions) -> Moments:
     rows = without_padding(rows)
     # XLA:CPU multiplies twice as fast if the transpose is really made.
     columns = jax.lax.optimization_barrier(rows.phi.T)
+    eligible = columns if rows.trace is None else rows.trace.T
     return Moments(
-        sum_a=columns @ (rows.ratio[:, None] * feature_difference(rows)),
-        sum_b=columns @ (rows.ratio * rows.reward),
+        sum_a=eligible @ (rows.ratio[:, None] * feature_difference(rows)),
+        sum_b=eligible @ (rows.ratio * rows.reward),
         sum_c=columns @ rows.phi,
         sum_phi=columns.sum(1),
+        sum_ratio=jnp.stack([rows.ratio.sum(), rows.ratio @ rows.ratio]),
         rows=rows.mask.sum(dtype=rows.phi.dtype),
     )
 
@@ -65,7 +73,14 @@ def moments(rows: Transitions) -> Moments:
 def empty_moments(d: int, dtype: DTypeLike = float) -> Moments:
     """The moments of no rows."""
     square, vector = jnp.zeros((d, d), dtype), jnp.zeros(d, dtype)
-    return Moments(square, vector, square, vector, jnp.zeros((), dtype))
+    return Moments(square, vector, square, vector, jnp.zeros(2, dtype), jnp.zeros((), dtype))
+
+
+def exact_moments(
+    a: Float[Array, "d d"], b: Float[Array, " d"], c: Float[Array, "d d"], phi: Float[Array, " d"]
+) -> Moments:
+    """Moments with these means: A, b, C and E[φ]."""
+    return Moments(a, b, c, phi, jnp.ones(2, b.dtype), jnp.ones((), b.dtype))
 
 
 def merge(first: Moments, second: Moments) -> Moments:

@@ -1,0 +1,9 @@
+"""Policy iteration with a library shared among the tasks: with a simulator, or from logs alone.
+
+Every round evaluates a new policy, so it sums its rows afresh: moments are never carried over.
+"""
+
+from gtdella_jax.control.lookahead import Planner
+from gtdella_jax.control.lspi import act, adapt_policy, fit_policy
+
+__all__ = ["Planner", "act", "adapt_policy", "fit_policy"]
