@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from gtdella_jax.errors import LogsError
 
+_NOT_FINITE = "it must be finite, and not missing"
+
 
 class CellError(LogsError):
     """A bad value. File readers use its parts to point at a line instead of an array row."""
@@ -137,7 +139,7 @@ class Table:
         finite = np.isfinite(values)
         for j in np.flatnonzero(~finite.all(0)).tolist():
             label = f"{name} column {j if names is None else repr(names[j])}"
-            self.require(label, values[:, j], finite[:, j] | ignore, "it must be finite")
+            self.require(label, values[:, j], finite[:, j] | ignore, _NOT_FINITE)
 
     def per_row(self, name: str, values: np.ndarray) -> np.ndarray:
         """An array of any trailing shape, with one entry for each row."""
@@ -148,7 +150,7 @@ class Table:
     def numbers(self, name: str, values: Any) -> np.ndarray:
         """A finite number for each row."""
         column = _one_per_row(name, floats(name, values), len(self.task))
-        self.require(name, column, np.isfinite(column), "it must be finite")
+        self.require(name, column, np.isfinite(column), _NOT_FINITE)
         return column
 
     def flags(self, name: str, values: ArrayLike | None) -> np.ndarray:

@@ -141,6 +141,8 @@ def test_predict_takes_a_tables_columns_by_name_and_any_number_of_rows(fit, rng)
     assert_allclose(
         gj.predict(model, 0, pd.DataFrame(obs[:, ::-1], columns=list("dcba"))), obs @ theta
     )
+    with pytest.raises(gj.LogsError, match="no column 'd'"):
+        gj.predict(model, 0, pd.DataFrame(obs, columns=list("xcba")))
     assert gj.predict(model, 0, obs[:0]).shape == (0,)
     with pytest.raises(gj.LogsError, match="the logs observe"):
         gj.update(model, gj.from_arrays(**related_rows(rng, [0]), obs_names="bacd"))

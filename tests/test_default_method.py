@@ -183,6 +183,13 @@ def test_one_tasks_interval_is_the_textbook_one_for_a_mean(rng):
         gj.interval(fit(rows), 0, EYE, level=90)
 
 
+def test_a_lone_task_with_no_rows_to_spare_does_not_claim_to_be_sure():
+    _, low, high = gj.interval(
+        fit({"task": 0, "obs": [A], "reward": [3], "terminated": [1], "gamma": 0}), 0, [A]
+    )
+    assert low < 0 < 6 < high
+
+
 @pytest.mark.parametrize("walk", [False, True])
 @pytest.mark.parametrize("family", [families.graded, families.unrelated, families.machines])
 def test_90_percent_intervals_cover(family, walk):

@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 import optax
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import gtdella_jax as gj
 
-from .reference import assert_trees_close, related_logs
+from .reference import assert_trees_close, related_logs, true_weights
 
 EYE = np.eye(4)
+MODELS = Path(__file__).parent / "models"
 
 
 @pytest.fixture
@@ -86,3 +87,13 @@ def test_cut_foreign_pickled_and_missing_files_are_refused(saved):
             gj.load_model(name)
     with pytest.raises(gj.ModelFileError, match="No such file"):
         gj.load_model("absent")
+
+
+@pytest.mark.parametrize("path", sorted(MODELS.glob("*.npz")), ids=lambda path: path.stem)
+def test_files_of_every_released_format_open_whole_and_go_on(path):
+    """These files are never written again; a new format adds its own."""
+    model, values = gj.load_model(path), json.loads((MODELS / "values.json").read_text())[path.stem]
+    assert list(model.tasks) == list(values)
+    assert_allclose(gj.parameters(model).theta, list(values.values()), rtol=1e-6)
+    updated = gj.update(model, related_logs(np.random.default_rng(5), [1, 20]))
+    assert_allclose(gj.parameters(updated, [1, 20]).theta, true_weights([1, 20]), atol=0.1)

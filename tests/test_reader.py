@@ -158,3 +158,33 @@ def test_ids_stay_as_typed_with_a_warning_if_they_look_alike():
     with pytest.warns(gj.TaskWarning, match="'Attic' and 'attic' look alike"):
         [chunk] = read("task,obs,reward,terminated\nAttic,0,0,1\nattic,0,0,1\n")
     assert chunk.tasks == ["Attic", "attic"]
+
+
+def test_later_logs_are_read_as_the_first_were():
+    Path("logs").mkdir()
+    for name in "ab":
+        Path(f"logs/{name}.csv").write_text("time,obs,reward,terminated\n1,0,1,1\n")
+    model = gj.fit(gj.read_logs("logs", gamma=0.5), "identity", method="paper")
+
+    def tasks(text, **options):
+        [chunk] = read(text, "a.csv", like=model, **options)
+        return chunk.tasks
+
+    assert tasks("time,obs,reward,terminated\n2,0,1,1\n") == ["a"]
+    assert tasks("task,time,obs,reward,terminated\nb,2,0,1,1\n") == ["b"]
+    with pytest.raises(gj.LogsError, match="no column 'time'"):
+        tasks("date,obs,reward,terminated\n2,0,1,1\n")
+    assert tasks("date,obs,reward,terminated\n2,0,1,1\n", time="date") == ["a"]
+
+
+def test_dates_written_as_numbers_have_no_gap_at_a_months_end():
+    logs = read(
+        "task,time,obs,reward\n" + "".join(f"a,20260{x},0,0\n" for x in (130, 131, 201, 202))
+    )
+    assert logs.dropped == {"no successor": 1}
+
+
+@pytest.mark.parametrize("cell", ["", "N/A"])
+def test_a_missing_label_is_not_a_category(cell):
+    with pytest.raises(gj.LogsError, match="line 3: obs is missing"):
+        read(f"task,obs,reward\na,on,0\na,{cell},0\na,off,0\n")

@@ -35,6 +35,8 @@ def test_a_doubtful_repeat_is_counted_with_a_warning_and_any_can_be_forced():
         assert gj.summary(gj.update(model, span(60, 200)))[0].rows == 240
     with pytest.warns(gj.TaskWarning, match="counted again"):
         assert gj.summary(gj.adapt(gj.fit(span(0, 3), "identity"), span(0, 3)))[0].rows == 6
+    with pytest.warns(gj.TaskWarning, match="counted again"):
+        gj.update(model, span(0, 99))
     assert gj.summary(gj.update(model, span(0, 100), allow_repeats=True))[0].rows == 200
     assert gj.summary(gj.update(model, span(0, 100), retain=0))[0].rows == 100
 

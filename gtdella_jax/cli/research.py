@@ -125,8 +125,8 @@ def compare(
             "method": x.method,
             "setting": float(x.settings[x.best]),
             metric: x.scores[:, x.best, :, comparing.METRICS.index(metric)].mean(0).tolist(),
-            "diverged": int(x.diverged[:, x.best, -1].sum()),
-            "diverged_at_any_setting": int(x.diverged[:, :, -1].sum()),
+            "diverged": int(x.diverged[:, x.best].max(-1).sum()),
+            "diverged_at_any_setting": int(x.diverged.max(-1).sum()),
         }
         for x in outcomes
     ]

@@ -63,7 +63,9 @@ def evaluate(
     logs: options.LogFiles,
     columns: Given,
     settings: Given,
-    like: Annotated[Path | None, Option(help="A model to take the columns from.")] = None,
+    like: Annotated[
+        Path | None, Option(help="A model to take the columns and settings from.")
+    ] = None,
     holdout: Annotated[float, Option(help="The share of each task's rows to score on.")] = 0.25,
     device: options.Device = None,
     json: options.Json = False,
@@ -75,8 +77,13 @@ def evaluate(
     model, monitor = io.load_model(like) if like else None, Watching()
     with monitor.showing("Reading"):
         data = io.read_logs(options.one_or_many(logs), **columns, like=model)
-        if model and "obs" not in columns:
-            settings = {"features": model.features, "trace_decay": model.trace_decay} | settings
+        if model:
+            inherited: Given = {"trace_decay": model.trace_decay}
+            if "obs" not in columns:
+                inherited["features"] = model.features
+            if "method" not in settings:
+                inherited |= {"method": model.method.name, **vars(model.method)}
+            settings = inherited | settings
         found = lifelong.evaluate(data, holdout=holdout, device=device, monitor=monitor, **settings)
     if json:
         about = {name: part for name, part in found._asdict().items() if name != "theta"}
@@ -101,7 +108,7 @@ def evaluate(
     if found.too_short:
         say(f"Tasks too short to score: {len(found.too_short):,}")
     show_dropped(data)
-    say(f"Features: {found.features}")
+    say(f"Features: {found.features}. Method: {settings.get('method', 'shrinkage')}")
 
 
 def report(

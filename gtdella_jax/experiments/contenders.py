@@ -24,12 +24,12 @@ METHODS = (*LEARNERS, *BATCH, *(name + WARM for name in LEARNERS))
 def candidates(method: str, count: int) -> np.ndarray:
     """The values tried for the method's one setting; a single NaN if it has none.
 
-    For a learner it is the step size, for LSTD the ridge, and for the paper's method λ. All are
-    relative to the features' scale.
+    For a learner it is the step size, for LSTD the ridge in rows, and for the paper's method λ.
+    All are relative to the features' scale.
     """
     if method in ("pooled", "shrinkage"):
         return np.array([np.nan])
-    ranges = {"gtd0": (2**-8, 2**7), "lstd": (1e-5, 10), "paper": (1e-6, 1)}
+    ranges = {"gtd0": (2**-8, 2**7), "lstd": (1e-2, 1e3), "paper": (1e-6, 1)}
     return np.geomspace(*ranges.get(method.removesuffix(WARM), (2**-11, 1)), count)
 
 
@@ -71,7 +71,7 @@ class Contest:
             sums = jax.tree.map(lambda x: x.sum(0), _moments(self.train.rows, self.trace_decay))
             shape = len(self.checkpoints), *self.test.start.shape
             return np.broadcast_to(np.linalg.lstsq(sums.a, sums.b)[0], shape)
-        a, b = np.array([x.a for x in self._seen]), np.array([x.b for x in self._seen])
+        a, b = np.array([x.sum_a for x in self._seen]), np.array([x.sum_b for x in self._seen])
         ridge = setting * self._power / b.shape[-1] * np.eye(b.shape[-1])
         return np.linalg.solve(a + ridge, (b + np.asarray(self.test.start) @ ridge)[..., None])[
             ..., 0

@@ -74,7 +74,7 @@ def learning_curves(settings: compare.Settings, outcomes: Sequence[compare.Outco
     figure = Figure(figsize=(9, 5), dpi=130, layout="constrained")
     axes = figure.subplots()
     for method, _, scores, diverged, best in outcomes:
-        count = diverged[:, best, -1].sum()
+        count = diverged[:, best].max(-1).sum()
         label = f"{method} ({count} diverged)" if count else method
         _line(
             axes,
@@ -137,7 +137,7 @@ def _draw(axes: Axes, curve: Curve, colour: str | tuple, style: str) -> None:
 def _line(axes: Axes, x: Any, y: Sequence[np.ndarray], label: str, colour: Any, style: str) -> None:
     mean, low, high = y
     axes.plot(x, mean, style, color=colour, marker=".", label=label)
-    axes.fill_between(x, low, high, color=colour, alpha=0.15, lw=0)
+    axes.fill_between(x, low, high, color=colour, alpha=0.12, lw=0)
 
 
 def _tidy(axes: Axes) -> None:

@@ -29,7 +29,7 @@ def predict_file(
     from gtdella_jax.io import sources  # here, so that only reading loads pandas
 
     heading, *names = columns(model)
-    by_file = model.columns.reading.get("task") == roles.BY_FILE
+    by_file = model.columns.reading.get("by_file")
     for one in sources.expand(source)[0]:
         for table in sources.tables(one, sources.Needs(names, [heading], names[0])):
             texts: dict[int, dict] = {j: {} for j, x in enumerate(model.columns.labels) if x}

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gtdella_jax._columns import CellError, key, task_id
-from gtdella_jax.errors import LogsError, SettingError, TaskWarning
+from gtdella_jax.errors import InputError, LogsError, SettingError, TaskWarning
 from gtdella_jax.io.layouts import LAYOUTS
-from gtdella_jax.io.roles import Roles
+from gtdella_jax.io.roles import BY_FILE, Roles
 from gtdella_jax.io.spool import Spool
 from gtdella_jax.lifelong import Model
 from gtdella_jax.logs import Chunk, Logs, labels
@@ -54,7 +54,7 @@ def read_logs(
             folder or list of those.
         gamma: One discount, a mapping by task, or the name of a column.
         task: A column, or ":file:" for each file's name. That is the default for a file with no
-            task column, unless it is a lone CSV.
+            task column, unless it is a lone CSV or Parquet file.
         obs: Names or patterns such as "sensor_*", in a list or with commas. By default `obs_0`,
             `obs_1`, … or `obs`. A column of words is a category.
         next_obs: Likewise. By default the `obs` names with `next_` before them; without such
@@ -64,6 +64,10 @@ def read_logs(
         like: A model, whose first logs' settings fill in those that are left out.
     """
     given = {name: value for name, value in locals().items() if name in vars(Roles())}
+    if like is not None and not isinstance(like, Model):
+        raise InputError(f"like must be a model from fit or load_model, not {type(like).__name__}")
+    given |= {name: str(x) for name, x in given.items() if isinstance(x, int) and name != "gamma"}
+    given["gamma"] = gamma.to_dict() if hasattr(gamma, "to_dict") else gamma  # type: ignore[union-attr]
     inherited = {} if like is None else like.columns.reading
     roles = Roles(**{**inherited, **{name: x for name, x in given.items() if x is not None}})
     if roles.gamma is None:
@@ -81,6 +85,9 @@ def read_logs(
                 chunks.append(chunk)
     _warn_of_lookalikes(reading.numbers, like.tasks if like else ())
     logs = finished(chunks, pairing, reading.obs)
+    if (gaps := logs.dropped.get("gap in time", 0)) > max(logs.rows / 5, 10):
+        problem = f"{gaps:,} rows were dropped at gaps in time; for uneven steps, give time as ''"
+        warnings.warn(problem, TaskWarning, stacklevel=2)
     return dataclasses.replace(logs, labels=reading.texts, reading=reading.remembered)
 
 
@@ -136,7 +143,7 @@ class _Reading:
     def _steps(self, source: Any) -> Iterator[Steps | None]:
         from gtdella_jax.io import sources  # here, so that only reading loads pandas
 
-        roles, first = self._roles, None
+        roles, first, files = self._roles, None, dict[str, str]()
         task, reward = roles.task or "task", roles.reward or "reward"
         needs = sources.Needs(
             [task, reward], [task, roles.episode or "episode"], reward, roles.layout
@@ -145,6 +152,12 @@ class _Reading:
         for one in each:
             for table in sources.tables(one, needs):
                 own = roles.settled(table, several)
+                if (
+                    own.task == BY_FILE
+                    and files.setdefault(table.stem, table.source) != table.source
+                ):
+                    problem = f"{table.source} and {files[table.stem]} are taken as one task, by their names"
+                    warnings.warn(problem, TaskWarning, stacklevel=2)
                 if first is None:
                     self._begin(own, [table.is_text(name) for name in own.obs or ()])
                 if list(map(key, own.obs or ())) != list(map(key, self.obs)):
@@ -171,5 +184,8 @@ class _Reading:
             gamma = {task_id(name): float(value) for name, value in gamma.items()}
         elif not isinstance(gamma, str):
             gamma = np.asarray(gamma).item() if np.asarray(gamma).ndim == 0 else None
-        kept = dataclasses.replace(self._roles, task=settled.task, obs=self.obs, gamma=gamma)
+        # Later logs must have the columns that these had, or say that they do not.
+        found = {part: name for part, name in vars(settled).items() if name and part != "task"}
+        by_file = settled.task == BY_FILE
+        kept = dataclasses.replace(self._roles, **found | {"gamma": gamma, "by_file": by_file})
         self.remembered = {name: value for name, value in vars(kept).items() if value is not None}

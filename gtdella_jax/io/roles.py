@@ -16,13 +16,17 @@ if TYPE_CHECKING:
 
 BY_FILE = ":file:"
 _PLAIN = ("terminated", "truncated", "ratio", "behaviour", "target")
+_NO_LABEL = ("", "n/a", "#n/a", "nan", "null")
 # Libraries disagree on whether these mean a termination, a time limit or either.
 _AMBIGUOUS_ENDINGS = ("done", "dones", "terminal", "terminals")
 
 
 @dataclass(frozen=True)
 class Roles:
-    """`read_logs`' keywords. None leaves a part to its default, and "" turns it off."""
+    """`read_logs`' keywords. None leaves a part to its default, and "" turns it off.
+
+    `by_file` says that a file with no task column is one task, as the model's first logs were.
+    """
 
     gamma: float | Mapping[Any, float] | str | None = None
     task: str | None = None
@@ -39,10 +43,12 @@ class Roles:
     behaviour: str | None = None
     target: str | None = None
     layout: str | None = None
+    by_file: bool = False
 
     def settled(self, table: "Table", several: bool) -> "Roles":
         """With the table's own columns in place of defaults and patterns."""
-        one_task = (several or table.unit != "line") and table.stem and not table.has("task")
+        may_be_one = several or self.by_file or table.is_recording
+        one_task = may_be_one and table.stem and not table.has("task")
         named = replace(self, task=self.task or (BY_FILE if one_task else "task"))
         named = replace(named, reward=self.reward or "reward")
         taken = [x for part, x in vars(named).items() if isinstance(x, str) and part != "obs"]
@@ -101,8 +107,12 @@ def states(table: "Table", names: Sequence[str], texts: dict[int, dict[float, st
         if j not in texts:
             return table.numbers(name)
         rows, typed = table.distinct(name)
-        codes = np.full(len(typed), np.nan)
-        codes[[bool(text) for text in typed]] = labels.encode(filter(None, typed), texts[j])
+        for i in (i for i, text in enumerate(typed) if text.casefold() in _NO_LABEL):
+            place = table.where(int((rows == i).argmax()))
+            raise LogsError(
+                f"{place}: {name} is missing ({typed[i]!r}); fill it in, or give it a label"
+            )
+        codes = labels.encode(typed, texts[j])
         if len(texts[j]) > labels.MOST:
             raise LogsError(
                 f"{table.source}: {name} has over {labels.MOST} different texts, such as "
@@ -116,7 +126,7 @@ def states(table: "Table", names: Sequence[str], texts: dict[int, dict[float, st
 def _listed(table: "Table", names: str | Sequence[str], taken: Sequence[str]) -> list[str]:
     if isinstance(names, str):
         names = [names] if table.has(names) else names.split(",")
-    listed = [name.strip() for name in names]
+    listed = [str(name).strip() for name in names]
     if not listed or not all(listed):
         raise LogsError(f"expected column names, not {names!r}")
     return [found for name in listed for found in table.matching(name, taken)]

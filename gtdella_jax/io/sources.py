@@ -8,7 +8,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -155,7 +155,7 @@ def _from_arrays(arrays: Mapping[str, Any], source: str, stem: str, needs: Needs
                 raise LogsError(f"{source}: {name} has {len(value)} rows, but others have {n}")
         elif n:
             spread |= _spread(name, value if value.ndim else np.broadcast_to(value, n))
-    return _from_frame(pd.DataFrame(spread), source, stem)
+    return replace(_from_frame(pd.DataFrame(spread), source, stem), is_recording=True)
 
 
 def _from_frame(frame: pd.DataFrame, source: str, stem: str, first: int = 0) -> Table:

@@ -13,6 +13,7 @@ from gtdella_jax.errors import LogsError
 
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _MISSING = {"", "na", "n/a", "#n/a", "null", "none", "nan", "-"}
+_LABELS = " (a column of labels may have no cell that starts with a digit)"
 # A number that could as well be a whole one with a thousands separator.
 _GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 
@@ -39,6 +40,7 @@ class Table:
         source: Where the rows are from, for messages.
         stem: The task's id, if the source is one task.
         unit: What the index counts.
+        is_recording: Whether the source is of a kind that usually holds one task and no ids.
     """
 
     source: str
@@ -47,6 +49,7 @@ class Table:
     cells: pd.DataFrame
     unit: str = "row"
     marks: Marks = field(default_factory=Marks)
+    is_recording: bool = False
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -143,7 +146,8 @@ class Table:
             try:
                 values[cell] = float(number)
             except ValueError:
-                raise refuse(cell, "which is not a number") from None
+                hint = _LABELS if plain.str.contains("[a-z]").mean() > 0.5 else ""
+                raise refuse(cell, f"which is not a number{hint}") from None
         return values[rows]
 
     def _settle(self, name: str, mark: str, row: int) -> None:
@@ -157,11 +161,16 @@ class Table:
             return column.dt.total_seconds().to_numpy()
         rows, typed = np.arange(len(column)), column
         if column.dtype.kind != "M":
-            if pattern is None and column.dtype.kind in "iuf":
+            if pattern is None and column.dtype.kind in "iuf" and not _like_days(column):
                 return self.numbers(name)
             rows, texts = self.distinct(name)
             typed = pd.Series(texts)
-            if pattern is None and typed.str.fullmatch(r"[+-]?[\d.,]*").all():
+            numeric = typed.str.fullmatch(r"[+-]?\d*[.,]?\d*").all()
+            if (
+                pattern is None
+                and numeric
+                and not _like_days(pd.to_numeric(typed, errors="coerce"))
+            ):
                 return self.numbers(name)
         try:
             dates = pd.to_datetime(typed, format=pattern or "ISO8601", utc=True, errors="coerce")
@@ -169,11 +178,20 @@ class Table:
             raise LogsError(f"the time format {pattern!r} is not valid: {error}") from None
         if (bad := dates.isna().to_numpy()[rows]).any():
             row = int(bad.argmax())
+            if pd.isna(cell := column.iloc[row]) or not str(cell).strip():
+                raise LogsError(f"{self.where(row)}: {name} is missing")
             raise LogsError(
-                f"{self.where(row)}: {name} is {str(column.iloc[row])!r}, which is not like "
+                f"{self.where(row)}: {name} is {str(cell)!r}, which is not like "
                 f"{pattern or '2026-01-31 23:00'}; give the time format, such as '%d/%m/%Y %H:%M'"
             )
         return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()[rows]
+
+
+def _like_days(numbers: pd.Series) -> bool:
+    """Whether these are all dates such as 20260131."""
+    if not numbers.between(1900_01_01, 2100_12_31).all():
+        return False
+    return bool(((numbers // 100 % 100).between(1, 12) & (numbers % 100).isin(range(1, 32))).all())
 
 
 def natural(name: str) -> list[object]:

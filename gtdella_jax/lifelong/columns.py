@@ -37,9 +37,11 @@ class Columns:
         return cls(logs.obs_names and list(logs.obs_names), ranges.T.tolist(), texts, logs.reading)
 
     def states(self, obs: Any, task: str) -> np.ndarray:
-        """Observations as checked numbers. A table's columns are taken by name, if they match."""
+        """Observations as checked numbers. A table's columns are taken by name."""
         given = {_columns.key(str(name)): name for name in getattr(obs, "columns", ())}
-        if self.names and all(_columns.key(name) in given for name in self.names):
+        if self.names and any(isinstance(name, str) for name in given.values()):
+            if absent := [name for name in self.names if _columns.key(name) not in given]:
+                raise LogsError(f"obs has no column {absent[0]!r}; the model takes {self.names}")
             obs = obs[[given[_columns.key(name)] for name in self.names]]
         if any(self.labels) and getattr(obs, "dtype", None) != np.float64:
             obs = self._encoded(np.array(obs, object))

@@ -1,8 +1,8 @@
 """Did sharing help? Methods are compared on the later part of each task's logs.
 
 The squared TD error would not do: it rewards flat value functions. A held-out block of rows gives
-e = b − Aθ, whose mean is A(θ* − θ). So for two blocks, and a reference Ā from all the rows,
-(Ā⁻¹e₁)ᵀC(Ā⁻¹e₂) estimates the squared error of the values, and the blocks' noise cancels.
+e = b − Aθ₀ at any θ₀, whose mean is A(θ* − θ₀). So with a reference Ā, θ₀ + Ā⁻¹e estimates θ*. The
+product of θ's gaps to two blocks' estimates is its squared error, for the blocks' noise cancels.
 """
 
 import functools
@@ -98,20 +98,15 @@ def evaluate(
             for name, theta in zip(names, parameters(model, names).theta, strict=True)
         ]
     )
-    squares = np.array(
-        [
-            _squared_errors(x, later[name], whole[name], pool)
-            for name, x in zip(names, thetas, strict=True)
-        ]
-    )
+    judges = [_Judge(later[name], whole[name], pool) for name in names]
     # A wild estimate's score is noisy in both directions, so the ridge is chosen with caution.
-    ridged = squares[:, 2:]
+    ridged = np.array([judge.apart(x[2:]) for judge, x in zip(judges, thetas, strict=True)])
     best = np.argmin(ridged.mean(0) + 2 * ridged.std(0) / np.sqrt(len(names)))
-    kept = [0, 2 + int(best), 1]
+    thetas = thetas[:, [0, 2 + int(best), 1]]
     return Evaluation(
-        _scores(squares[:, kept]),
+        _scores(np.array([judge.together(x) for judge, x in zip(judges, thetas, strict=True)])),
         names,
-        thetas[:, kept],
+        thetas,
         [name for name in lengths if name not in cuts],
         sum(lengths[name] - cuts[name] for name in names),
         str(model.features),
@@ -147,15 +142,29 @@ def _baselines(own: Any, pool: Any) -> list[np.ndarray]:
     return [np.linalg.solve(*system) for system in systems]
 
 
-def _squared_errors(thetas: np.ndarray, blocks: list, whole: Any, pool: Any) -> np.ndarray:
-    """An estimate for each θ. Ā has the held-out rows too, as they may visit new states."""
-    (a, _, c), (pool_a, _, pool_c) = _means(whole), _means(pool)
-    weight = float(whole.rows) / (float(whole.rows) + _POOL_ROWS * len(a))
-    reference = pool_a + weight * (a - pool_a) + _REFERENCE_RIDGE * _ridge(pool_c)
-    updates = [(x.sum_b[:, None] - x.sum_a @ thetas.T) / x.rows for x in blocks]
-    gaps = np.linalg.solve(reference, np.array(updates, float))
-    products = np.einsum("iam,jam->ijm", gaps, (pool_c + weight * (c - pool_c)) @ gaps)
-    return products[~np.eye(_BLOCKS, dtype=bool)].mean(0)
+class _Judge:
+    """Estimates of the squared errors of one task's candidate weights."""
+
+    def __init__(self, blocks: list, whole: Any, pool: Any) -> None:
+        self._blocks, self._whole, self._pool = blocks, whole, pool
+
+    def apart(self, thetas: np.ndarray) -> np.ndarray:
+        """Each from its own e, so that a wild one does not disturb the others."""
+        return self._squares(thetas, thetas)
+
+    def together(self, thetas: np.ndarray) -> np.ndarray:
+        """All from the e of their mean, so that most noise drops out of their differences."""
+        return self._squares(thetas, np.broadcast_to(thetas.mean(0), thetas.shape))
+
+    def _squares(self, thetas: np.ndarray, at: np.ndarray) -> np.ndarray:
+        # Ā has the held-out rows too, as they may visit new states.
+        (a, _, c), (pool_a, _, pool_c) = _means(self._whole), _means(self._pool)
+        weight = float(self._whole.rows) / (float(self._whole.rows) + _POOL_ROWS * len(a))
+        reference = pool_a + weight * (a - pool_a) + _REFERENCE_RIDGE * _ridge(pool_c)
+        updates = [(x.sum_b[:, None] - x.sum_a @ at.T) / x.rows for x in self._blocks]
+        gaps = (at - thetas).T + np.linalg.solve(reference, np.array(updates, float))
+        products = np.einsum("iam,jam->ijm", gaps, (pool_c + weight * (c - pool_c)) @ gaps)
+        return products[~np.eye(_BLOCKS, dtype=bool)].mean(0)
 
 
 def _scores(squares: np.ndarray) -> list[Score]:

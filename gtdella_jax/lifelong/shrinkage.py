@@ -73,7 +73,7 @@ class Shrinkage(Method):
         if all(task.status.failed for task in changed.values()):
             return model.library, changed
         if not learn:
-            return model.library, _with_noise(model, model.library, logs, changed, rough=True)
+            return model.library, _with_noise(model, model.library, logs, changed)
         if (size := len(_members(model, changed))) <= max(_SMALL, 2 * len(changed)):
             return self._fit(model, logs, changed, rounds, lambda new: deal(_members(model, new)))
 
@@ -145,14 +145,13 @@ def _entered(model: Model, visited: dict[str, Task], learn: bool) -> dict[str, T
 
 
 def _with_noise(
-    model: Model, library: Library, logs: Logs, tasks: dict[str, Task], rough: bool = False
+    model: Model, library: Library, logs: Logs, tasks: dict[str, Task]
 ) -> dict[str, Task]:
     """The second pass: add the new rows' noise, at each task's estimate."""
     if not tasks:
         return tasks
-    estimate = shrinkage.first_estimate if rough else shrinkage.estimate
-    found = _each(model, library.prior, estimate, list(tasks.values()))
-    thetas = dict(zip(tasks, found if rough else found.theta, strict=True))
+    found = _each(model, library.prior, shrinkage.estimate, list(tasks.values()))
+    thetas = dict(zip(tasks, found.theta, strict=True))
     no_trace = np.zeros(model.d + 1, model.compute.dtype)
 
     def start(name: str) -> tuple:

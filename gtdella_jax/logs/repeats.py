@@ -91,11 +91,13 @@ class Scan:
 
     @property
     def suspect(self) -> bool:
-        """Whether the fresh rows may still repeat some: they are few, or hold a visit's end."""
+        """Whether the fresh rows may still repeat some: they are few, or overlap a visit's ends."""
         if not self._earlier:
             return False
         if self.visit in self._earlier:
             return self._rows < WINDOW
+        if not self._whole and any(v.tail and v.first == self._first for v in self._earlier):
+            return True
         return any(not any(a < end <= b for a, b in self._whole) for end in self._tails)
 
 

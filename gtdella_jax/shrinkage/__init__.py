@@ -17,7 +17,7 @@ from gtdella_jax.shrinkage.evidence import (
 from gtdella_jax.shrinkage.library import advance, fit, learn, start
 from gtdella_jax.shrinkage.prior import Pool, Prior, parts, pool
 from gtdella_jax.shrinkage.tallies import Tally, merge, tally
-from gtdella_jax.shrinkage.task import Estimate, estimate, first_estimate, posterior
+from gtdella_jax.shrinkage.task import Estimate, estimate, posterior
 
 __all__ = [
     "Errors",
@@ -32,7 +32,6 @@ __all__ = [
     "error_sums",
     "estimate",
     "evidence",
-    "first_estimate",
     "fit",
     "learn",
     "merge",

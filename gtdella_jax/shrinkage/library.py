@@ -134,13 +134,12 @@ def _white_frame(c: Array) -> tuple[Array, Array, Array]:
 
 
 def _residual_shapes(prior: Prior) -> Array:
-    """The ways that any tasks may differ: in values, in weights, like noise, and in scale."""
+    """The ways that tasks may differ without structure: in values, in weights, and like noise."""
     power = jnp.diagonal(prior.c)
     weights = sandwich(prior.unwhiten, jnp.diag(1 / nonzero(power)))
     response = damped_inverse(sandwich(prior.whiten.T, prior.a), 1e-4)
     like_noise = sandwich(response @ prior.whiten.T, prior.shape)
-    mean, values = prior.unwhiten @ prior.mean, jnp.eye(len(power), dtype=power.dtype)
-    return jnp.stack([values, weights, like_noise, jnp.outer(mean, mean)])
+    return jnp.stack([jnp.eye(len(power), dtype=power.dtype), weights, like_noise])
 
 
 def _with_noise(fresh: Prior, old: Prior, sums: NoiseTally) -> Prior:

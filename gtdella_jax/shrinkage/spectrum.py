@@ -8,7 +8,7 @@ from jax import Array
 
 from gtdella_jax import _lapack
 from gtdella_jax._linalg import inverse_root, sandwich
-from gtdella_jax._numerics import nonzero, take
+from gtdella_jax._numerics import nonzero
 
 _REFINEMENTS = 6
 
@@ -54,10 +54,7 @@ def split(scatter: Array, noise: Array, shapes: Array, tasks: Array, live: Array
 
     sizes = jnp.full(len(shapes), d / len(shapes))
     sizes = jax.lax.fori_loop(0, _REFINEMENTS, refine, sizes)
-    # The last shape only stands in for a direction that is too faint to pass for itself.
-    options = jnp.stack([sizes, sizes.at[-1].set(0)])
-    spectra = jax.lax.map(spectrum, options)
-    sizes, (values, _, directions, shared) = take((options, spectra), spectra[-1].sum(1).argmax())
+    values, _, directions, shared = spectrum(sizes)
 
     # A sample's top eigenvalues overshoot, and its eigenvectors miss: Paul (2007) has by how much.
     middle = values + 1 - ratio

@@ -10,7 +10,7 @@ from gtdella_jax import _lapack
 from gtdella_jax._linalg import damped_inverse, sandwich
 from gtdella_jax._numerics import all_finite, nonzero, precise
 from gtdella_jax.shrinkage import sparsity
-from gtdella_jax.shrinkage.evidence import Evidence, Noise
+from gtdella_jax.shrinkage.evidence import Evidence
 from gtdella_jax.shrinkage.prior import Prior, parts
 from gtdella_jax.shrinkage.view import View, noise_covariance, pilot, system, view
 from gtdella_jax.status import Status, flag
@@ -64,15 +64,7 @@ def posterior(prior: Prior, task: Evidence) -> tuple[Estimate, Float[Array, "d d
     """`estimate`, and the covariance of the error in its θ about the task's TD fixed point."""
     seen = view(prior, task, prior.heaviness)
     mixture = _mixture(prior, seen)
-    return _averaged(prior, seen, mixture), _covariance(prior, task.noise, seen, mixture)
-
-
-@precise
-def first_estimate(prior: Prior, task: Evidence) -> Float[Array, " d"]:
-    """θ under the likeliest hypothesis alone: enough to measure the noise at, for half the work."""
-    seen = view(prior, task, prior.heaviness)
-    found = pilot(seen, seen.spread, jnp.maximum(seen.variance, seen.floor))
-    return seen.centre + seen.frame.to_theta @ found.offset
+    return _averaged(prior, seen, mixture), _covariance(prior, task, seen, mixture)
 
 
 def _averaged(prior: Prior, seen: View, mixture: _Mixture) -> Estimate:
@@ -91,19 +83,23 @@ def _averaged(prior: Prior, seen: View, mixture: _Mixture) -> Estimate:
     return Estimate(theta, code, residual, mixture.weights[:_STRANGERS].sum(), status)
 
 
-def _covariance(prior: Prior, sums: Noise, seen: View, mixture: _Mixture) -> Array:
+def _covariance(prior: Prior, task: Evidence, seen: View, mixture: _Mixture) -> Array:
     eye = jnp.eye(len(seen.y), dtype=seen.y.dtype)
-    independent = sums.rows**2 / nonzero(sums.pairs)
+    independent = task.noise.rows**2 / nonzero(task.noise.pairs)
     share = independent / (independent + _SANDWICH_ROWS * prior.heaviness)
     # Errors at a fitted θ sum to nearly zero, which hides about one independent row.
     own_shape = seen.own_shape * (1 + 1 / nonzero(independent))
     robust = seen._replace(shape=seen.shape + share * (own_shape - seen.shape))
     mean = mixture.weights @ mixture.offsets
 
+    # A lone task that is fitted exactly shows nothing of its noise, which may be all its reward.
+    exact = (prior.tasks < 1.5) & (seen.rows <= (seen.frame.root > 0).sum())
+    least = jnp.where(exact, task.errors.reward_reward / nonzero(seen.rows), 0)
+
     def under(spread: Array, variance: Array, offset: Array, more: Array) -> Array:
         gain = _lapack.solve(system(seen, spread, variance).T, seen.instrument @ spread).T
         unexplained = sandwich(eye - gain @ seen.a, spread + more)
-        noise = sandwich(gain, noise_covariance(robust, variance))
+        noise = sandwich(gain, noise_covariance(robust, jnp.maximum(variance, least)))
         return unexplained + noise + jnp.outer(offset - mean, offset - mean)
 
     more = jnp.zeros_like(mixture.spreads).at[-1].set(mixture.sparse_spread)
