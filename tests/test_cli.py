@@ -10,7 +10,7 @@ import gtdella_jax as gj
 LOGS = "unit,x,cost\n" + "".join(
     f"{unit},{i % 2},{cost}\n" for unit, cost in (("[red]a", 1), ("b\x1b[2J", 2)) for i in range(21)
 )
-FIT = "fit logs.csv --task unit --obs x --reward cost --features rbf:2"
+FIT = "fit logs.csv --task unit --obs x --reward cost --features rbf:4"
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +53,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(run, command, message):
     assert [path.read_text() for path in Path().iterdir()] == [LOGS]
 
 
+@pytest.mark.experiment
 def test_paper_reproduces_figure_1(run):
     assert run("paper --out results")[0] == 0
     table = pd.read_csv("results/results.csv")

@@ -37,6 +37,7 @@ def test_logs_without_actions_and_models_of_states_are_refused():
         gj.control.act(gj.fit(logs, "identity"), 0, np.eye(4))
 
 
+@pytest.mark.experiment
 def test_the_model_free_policy_drives_gymnasiums_mountain_car(x64):
     env = pytest.importorskip("gymnasium").make("MountainCar-v0")
     states, actions = driving.draw(jax.random.key(0), 7, 3000)
@@ -51,6 +52,7 @@ def test_the_model_free_policy_drives_gymnasiums_mountain_car(x64):
     assert ended
 
 
+@pytest.mark.experiment
 def test_control_beats_the_pushing_policy(run):
     assert run("control --train-tasks 8 --test-tasks 6 --train-rows 2000 --budgets 2000")[0] == 0
     table = pd.read_csv("control/results.csv")

@@ -52,7 +52,7 @@ def test_bounds_are_given_or_come_from_the_data_less_its_glitches():
     assert 1 < choose("rbf:3", logs_of(obs)).high[0] < 3
 
 
-@pytest.mark.parametrize("features", [None, "rbf:2"])
+@pytest.mark.parametrize("features", [None, "rbf:4"])
 def test_a_constant_column_changes_nothing(features):
     obs = np.array([[0.0, 5], [1, 5]])
     values = [gj.predict(gj.fit(logs_of(x), features), 0, x) for x in (obs, obs[:, :1])]

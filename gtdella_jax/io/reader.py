@@ -156,7 +156,7 @@ class _Reading:
                     own.task == BY_FILE
                     and files.setdefault(table.stem, table.source) != table.source
                 ):
-                    problem = f"{table.source} and {files[table.stem]} are taken as one task, by their names"
+                    problem = f"{table.source} and {files[table.stem]} count as one task"
                     warnings.warn(problem, TaskWarning, stacklevel=2)
                 if first is None:
                     self._begin(own, [table.is_text(name) for name in own.obs or ()])
@@ -186,6 +186,6 @@ class _Reading:
             gamma = np.asarray(gamma).item() if np.asarray(gamma).ndim == 0 else None
         # Later logs must have the columns that these had, or say that they do not.
         found = {part: name for part, name in vars(settled).items() if name and part != "task"}
-        by_file = settled.task == BY_FILE
-        kept = dataclasses.replace(self._roles, **found | {"gamma": gamma, "by_file": by_file})
-        self.remembered = {name: value for name, value in vars(kept).items() if value is not None}
+        found |= {"gamma": gamma, "by_file": settled.task == BY_FILE}
+        kept = vars(self._roles) | found
+        self.remembered = {name: value for name, value in kept.items() if value is not None}

@@ -64,7 +64,7 @@ class Roles:
             next_obs = _listed(table, self.next_obs, taken) if self.next_obs else []
         elif not any(map(table.has, next_obs)):
             next_obs = []
-        found = {
+        found: dict[str, Any] = {
             part: default(part, part) for part in ("terminated", "truncated", "episode", "ratio")
         }
         if not (found["terminated"] or self.truncated or self.layout == "scope-rl"):

@@ -62,8 +62,9 @@ def fit(
             `gradient_term`, False to expand J without its gradient, as the paper does.
 
     >>> import gtdella_jax as gj
-    >>> logs = gj.from_arrays(task="a", obs=[1.0], reward=[1.0], next_obs=[1.0], gamma=0.9)
-    >>> gj.predict(gj.fit(logs, features="identity"), "a", [[1.0]]).round(2)
+    >>> state = [[1, 0, 0, 0]]
+    >>> logs = gj.from_arrays(task="a", obs=state, reward=[1], next_obs=state, gamma=0.9)
+    >>> gj.predict(gj.fit(logs, features="identity"), "a", state).round(2)
     array([10.])
     """
     require_logs(logs)
