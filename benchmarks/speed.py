@@ -194,11 +194,11 @@ def rerun() -> Iterator[Row]:
     value = ella.objective(ours.result, recode(ours.result, tasks, mu).code, tasks, mu, lam)
     padded = {size: take(tasks, np.s_[:size]) for size in range(25, 201, 25)}
 
-    def at_each_arrival(arrivals: range = range(1, 201)) -> jax.Array:
+    def at_each_arrival(arrivals: range = range(1, 201), warm: bool = True) -> jax.Array:
         basis = jnp.zeros((100, 10))
         for count in arrivals:
             size = -(-count // 25) * 25
-            result = alternate(basis, padded[size], np.arange(size) < count)
+            result = alternate(basis * warm, padded[size], np.arange(size) < count)
             basis = result.basis
         return result.objective
 
@@ -206,6 +206,11 @@ def rerun() -> Iterator[Row]:
     theirs = timed(at_each_arrival, 0)
     agreement = f"objective {value / theirs.result - 1:+.1%}"
     yield row("Batch at each arrival, from the last basis", theirs, agreement)
+    # Every tenth arrival stands for ten, or this alone would take minutes.
+    sample = timed(lambda: at_each_arrival(range(5, 201, 10), warm=False), 0)
+    agreement = f"objective {value / at_each_arrival(range(200, 201), warm=False) - 1:+.1%}"
+    theirs = sample._replace(seconds=10 * sample.seconds)
+    yield row("Batch from scratch (every tenth, × 10)", theirs, agreement)
 
 
 def adapt() -> Iterator[Row]:
