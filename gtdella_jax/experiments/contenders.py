@@ -30,7 +30,7 @@ def candidates(method: str, count: int) -> np.ndarray:
     if method in ("pooled", "shrinkage"):
         return np.array([np.nan])
     ranges = {"gtd0": (2**-8, 2**7), "lstd": (1e-2, 1e3), "paper": (1e-6, 1)}
-    return np.geomspace(*ranges.get(method.removesuffix(WARM), (2**-11, 1)), count)
+    return np.geomspace(*ranges.get(method.removesuffix(WARM), (2**-9, 4)), count)
 
 
 @dataclass
