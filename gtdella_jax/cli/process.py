@@ -7,6 +7,7 @@ import jax
 import platformdirs
 
 from gtdella_jax.errors import SettingError
+from gtdella_jax.lifelong.compute import partitioner_crashes
 
 # XLA:CPU compiles a loop to one kernel only if its body touches fewer bytes than this.
 _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
@@ -35,6 +36,8 @@ def provide_devices(devices: int) -> None:
     """Split the CPU into this many devices. GPUs are unaffected."""
     if devices > 1:
         jax.config.update("jax_num_cpu_devices", devices)
+        if partitioner_crashes():
+            jax.config.update("jax_use_shardy_partitioner", False)
 
 
 def join_hosts(coordinator: str | None, hosts: int | None, host: int | None) -> bool:

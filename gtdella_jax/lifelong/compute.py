@@ -43,6 +43,11 @@ class Compute:
             raise SettingError(f"dtype must be 'float64' or 'float32', not {self.dtype!r}")
         object.__setattr__(self, "dtype", name)
         _find(self.device, self.devices)
+        if self.devices > 1 and partitioner_crashes():
+            raise SettingError(
+                f"JAX {jax.__version__} crashes when it shards this work; upgrade it, or set "
+                f"JAX_USE_SHARDY_PARTITIONER=0"
+            )
 
     @property
     def chosen(self) -> tuple[Any, ...]:
@@ -91,6 +96,11 @@ class Compute:
             return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(run)], found)
 
         return self.run(call, range(0, len(records), size))
+
+
+def partitioner_crashes() -> bool:
+    """Whether JAX would use 0.11's Shardy, which segfaults compiling the sharded task step."""
+    return jax.__version__.startswith("0.11.") and jax.config.values["jax_use_shardy_partitioner"]
 
 
 def _find(device: str | None, count: int) -> tuple[Any, ...]:
