@@ -20,7 +20,6 @@ from gtdella_jax.logs import Logs, from_arrays
 
 SLOPES = (2.4, 4.0)
 MOST_STEPS = 500
-_STATES = mountain_car.LOW, (mountain_car.GOAL, mountain_car.HIGH[1])
 _ACTIONS = (-1.0, 0.0, 1.0)
 PLANNER = control.Planner(
     mountain_car.step,
@@ -103,7 +102,7 @@ def draw(key: Array, tasks: int, rows: int) -> tuple[Array, Array]:
     """Uniform states, and a random action for each."""
     for_states, for_actions = jax.random.split(key)
     actions = jax.random.choice(for_actions, jnp.array(_ACTIONS), (tasks, rows))
-    return uniform(for_states, _STATES, tasks, rows), actions
+    return uniform(for_states, mountain_car.FAMILY.starts, tasks, rows), actions
 
 
 @dataclass(frozen=True)

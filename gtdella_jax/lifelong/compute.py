@@ -85,17 +85,18 @@ class Compute:
         """`function(*static, shared, task)`, jitted and sharded, as f(shared, tasks, present)."""
         return _over_tasks(self.chosen, function, static, block)
 
-    def batches(
-        self, mapped: Callable[[Any, Any, Any], T], shared: Any, records: Sequence[Any], size: int
-    ) -> Iterator[T]:
-        """Apply an `over_tasks` function to records, `size` at a time, giving stacked results."""
+    def each(
+        self, function: Callable[..., T], *static: Any, shared: Any, records: Sequence[Any], d: int
+    ) -> T:
+        """`over_tasks` on any number of tasks' records, with the results stacked on the host."""
+        mapped, size = self.over_tasks(function, *static), self.capacity(d)
 
         def call(first: int) -> T:
             run = records[first : first + size]
             found = mapped(shared, stack(run, size), np.arange(size) < len(run))
             return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(run)], found)
 
-        return self.run(call, range(0, len(records), size))
+        return joined(self.run(call, range(0, len(records), size)))
 
 
 def partitioner_crashes() -> bool:

@@ -24,7 +24,6 @@ from gtdella_jax.lifelong.batching import (
     unstack,
     zeros,
 )
-from gtdella_jax.lifelong.compute import joined
 from gtdella_jax.lifelong.hosts import Team
 from gtdella_jax.lifelong.model import Estimates, Method, Model, Task
 from gtdella_jax.logs import Logs
@@ -219,9 +218,8 @@ def _members(model: Model, changed: dict[str, Task]) -> dict[str, Task]:
 
 
 def _each(model: Model, function: Callable, static: Any, shared: Any, tasks: Sequence[Task]) -> Any:
-    compute, records = model.compute, [_moments_and_alpha(task) for task in tasks]
-    mapped = compute.over_tasks(function, static)
-    return joined(compute.batches(mapped, shared, records, compute.capacity(model.d)))
+    records = [_moments_and_alpha(task) for task in tasks]
+    return model.compute.each(function, static, shared=shared, records=records, d=model.d)
 
 
 def _alpha(

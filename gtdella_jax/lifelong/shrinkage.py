@@ -14,7 +14,6 @@ from gtdella_jax import shrinkage, td
 from gtdella_jax._numerics import add
 from gtdella_jax.errors import SettingError
 from gtdella_jax.lifelong.batching import frozen, zeros
-from gtdella_jax.lifelong.compute import joined
 from gtdella_jax.lifelong.hosts import Team
 from gtdella_jax.lifelong.model import Estimates, Method, Model, Task
 from gtdella_jax.lifelong.passes import fold
@@ -165,9 +164,8 @@ def _with_noise(
 
 
 def _each(model: Model, prior: shrinkage.Prior, function: Callable, tasks: Sequence[Task]) -> Any:
-    compute, records = model.compute, [evidence(task) for task in tasks]
-    mapped = compute.over_tasks(function)
-    return joined(compute.batches(mapped, prior, records, compute.capacity(model.d)))
+    records = [evidence(task) for task in tasks]
+    return model.compute.each(function, shared=prior, records=records, d=model.d)
 
 
 def _checked(task: Task) -> Task:
