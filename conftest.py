@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -10,13 +11,19 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 def pytest_configure(config):
-    """Most of the tests' time is compilation, so workers and subprocesses share one new cache."""
+    """Most of the tests' time is compilation. So they skip LLVM's optimiser, which takes four
+    fifths of it, and workers and subprocesses share one new cache."""
+    flags = "--xla_backend_optimization_level=0"
+    if jax.__version__.startswith("0.10."):  # later versions have only the slower emitters
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", flags)
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp()
-        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
         config.add_cleanup(lambda: shutil.rmtree(folder))
         jax.config.update("jax_compilation_cache_dir", folder)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    gc.set_threshold(100_000)  # tracing makes many small objects
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from benchmarks.speed import as_logs, planted
 from benchmarks.timing import machine, timed
 from gtdella_jax import td
 from gtdella_jax._numerics import map_present
-from gtdella_jax.lifelong.compute import Compute
+from gtdella_jax.runtime.compute import Compute
 
 ROWS, D, SLAB = 1000, 36, 1000
 # The largest relative difference in θ from the CPU's float64.

@@ -20,7 +20,7 @@ from benchmarks.families import SCENARIOS
 from benchmarks.speed import as_logs, planted
 from benchmarks.timing import alone, machine, peak_gb, timed
 from gtdella_jax.experiments import rooms
-from gtdella_jax.io.tables import write_csv
+from gtdella_jax.runtime.csv_output import write_csv
 
 
 def wide() -> str:

@@ -22,10 +22,11 @@ from benchmarks import peers
 from benchmarks.timing import Timed, alone, machine, peak_gb, timed
 from gtdella_jax import ella, td
 from gtdella_jax._numerics import take
-from gtdella_jax.lifelong import Model, Paper
-from gtdella_jax.lifelong.columns import Columns
-from gtdella_jax.lifelong.compute import Compute, joined
-from gtdella_jax.lifelong.passes import fold
+from gtdella_jax.learn import Paper
+from gtdella_jax.learn.passes import Pass, fold
+from gtdella_jax.model.columns import Columns
+from gtdella_jax.runtime.batching import PADDING, joined
+from gtdella_jax.runtime.compute import Compute
 
 GAMMA = 0.9
 
@@ -95,11 +96,10 @@ def moments(per_axis: int) -> Iterator[Row]:
         as_logs(obs, reward, next_obs),
         gj.features.RBF(per_axis, low=(0, 0), high=(1, 1)),
     )
-    model = Model(features, Columns.of(logs), Paper(), None, {}, Compute())
-    ours = timed(
-        lambda: fold(model, logs, Paper.add_rows, lambda _: (model.blank_task().moments, None), ""),
-        3,
-    )
+    model = gj.Model.empty(features, Columns.of(logs), Paper(), Compute(), 0.0)
+    names, how = list(logs.census.tasks), Pass("", Paper.add_rows)
+    blank = functools.partial(model.tasks.take, np.full(512, PADDING), "moments")
+    ours = timed(lambda: fold(model, logs, names, blank(), how, gj.Monitor()), 3)
     row = versus(f"States → RBF → moments, 512 × 2,000, d = {d}", ours)
 
     def per_task(features: Callable) -> list:
@@ -114,7 +114,7 @@ def moments(per_axis: int) -> Iterator[Row]:
         (", separable", peers.separable_features),
     ):
         theirs = timed(functools.partial(per_task, function), 1)
-        yield row(f"NumPy per task{name}", theirs, gap(ours.result["511"][0].a, theirs.result))
+        yield row(f"NumPy per task{name}", theirs, gap(ours.result.moments.a[-1], theirs.result))
     x, y = rng.random((2, 2000, d))
     floor = timed(lambda: [((x.T @ y)[0, 0], (x.T @ x)[0, 0]) for _ in range(512)], 2)
     yield row("The products for A and C alone", floor, "")

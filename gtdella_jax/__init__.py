@@ -6,6 +6,7 @@ The calls here take and return NumPy arrays. Under them, `td`, `ella`, `shrinkag
 
 from gtdella_jax import control, ella, envs, features, shrinkage, td
 from gtdella_jax._version import __version__
+from gtdella_jax.assess import evaluate
 from gtdella_jax.errors import (
     InputError,
     LogsError,
@@ -14,26 +15,31 @@ from gtdella_jax.errors import (
     TaskError,
     TaskWarning,
 )
-from gtdella_jax.io import Checkpoints, change_model, collect, load_model, read_logs, save_model
-from gtdella_jax.lifelong import (
+from gtdella_jax.learn import (
     GTD0,
     Descent,
-    Model,
-    Monitor,
     adapt,
-    average_value,
-    evaluate,
+    change_model,
     fit,
     forget,
-    interval,
     join,
-    parameters,
-    predict,
+    load_model,
     quadratic,
-    summary,
     update,
 )
 from gtdella_jax.logs import Logs, from_arrays, from_chunks
+from gtdella_jax.logs.read import collect, read_logs
+from gtdella_jax.model import (
+    Model,
+    average_value,
+    interval,
+    parameters,
+    predict,
+    save_model,
+    summary,
+)
+from gtdella_jax.runtime.checkpoints import Checkpoints
+from gtdella_jax.runtime.monitor import Monitor
 from gtdella_jax.status import Status
 
 __all__ = [

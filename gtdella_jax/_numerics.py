@@ -6,6 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -34,6 +35,11 @@ def nonzero(x: Any) -> Any:
     return x + (x == 0)
 
 
+def square_root(x: Array) -> Array:
+    """√x, which is 0 with a slope of 0 where x is not positive."""
+    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+
+
 def all_finite(tree: Any) -> Array:
     """Whether a pytree is free of NaN and infinity."""
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
@@ -47,6 +53,12 @@ def select(condition: ArrayLike, if_true: T, if_false: T) -> T:
 def add(first: T, second: T) -> T:
     """The sum of two pytrees."""
     return jax.tree.map(lambda a, b: a + b, first, second)
+
+
+def equal(first: Any, second: Any) -> bool:
+    """Whether two pytrees of arrays that are not traced have the same structure and numbers."""
+    (ours, structure), (theirs, other) = jax.tree.flatten(first), jax.tree.flatten(second)
+    return structure == other and all(map(np.array_equal, ours, theirs))  # type: ignore[operator]
 
 
 def take(tree: T, index: Any) -> T:

@@ -1,6 +1,7 @@
 """Result codes. The core returns these as arrays, since jitted code cannot raise."""
 
 import enum
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -46,6 +47,6 @@ def flag(condition: ArrayLike, status: Status) -> Array:
     return jnp.where(condition, jnp.int32(status), jnp.int32(Status.OK))
 
 
-def usable(status: Array) -> Array:
+def usable(status: Any) -> Any:
     """Whether the result that came with `status` may be used."""
     return status < int(Status.DIVERGED)

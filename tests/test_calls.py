@@ -50,7 +50,7 @@ def test_adapt_leaves_the_library_and_the_other_tasks(model, rng):
     adapted = gj.adapt(model, related_logs(rng, [1, 20]))
     assert_trees_close(adapted.library, model.library, 0)
     assert_array_equal(gj.predict(adapted, 0, EYE), gj.predict(model, 0, EYE))
-    assert adapted.tasks["0"] is model.tasks["0"]
+    assert np.shares_memory(*(m.tasks["0"].moments.sum_a for m in (adapted, model)))
 
 
 def test_no_call_changes_its_arguments_or_jax(model, rng):

@@ -91,7 +91,7 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(run, method):
 
     Page().feed(Path("report.html").read_text(encoding="utf-8"))
     assert {*IDS, *COLUMNS, "The codes"} <= texts
-    assert "polyline" in tags
+    assert "path" in tags
     assert not {"script", "b", "link", "src", "href"} & (tags | attributes)
 
 

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gtdella_jax as gj
 from benchmarks import coverage, families, transfer
+from gtdella_jax.model.store import Store
 
 from .reference import lstd, related_logs, related_rows, select_rows, true_weights
 
@@ -112,14 +113,13 @@ def test_one_task_at_a_time_is_nearly_as_good_as_one_fit(rng):
 
 
 def test_an_update_reads_no_more_tasks_as_the_library_grows(rng, monkeypatch):
-    from gtdella_jax.lifelong import rounds
-
-    models = [fit(related_logs(rng, range(count), n=5)) for count in (128, 1280)]
-    read, evidence = [], rounds.evidence
-    monkeypatch.setattr(rounds, "evidence", lambda task: read.append(1) or evidence(task))
+    models = [fit(related_logs(rng, range(count), n=5)) for count in (320, 1280)]
+    read, take = [], Store.take
+    monkeypatch.setattr(Store, "take", lambda *args: read.extend(args[1]) or take(*args))
     counts = []
     for model in models:
-        gj.update(model, related_logs(rng, [9999]))
+        for task in range(-20, 0):  # enough for each library to advance
+            model = gj.update(model, related_logs(rng, [task]))
         counts.append(len(read) - sum(counts))
     assert counts[1] <= 1.5 * counts[0]
 

@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gtdella_jax as gj
-from gtdella_jax.features import RBF, Fourier, Linear, Polynomial, RandomFourier, Tiles, choose
-from gtdella_jax.io import settings
+from gtdella_jax.features import RBF, Fourier, Linear, Polynomial, RandomFourier, Tiles
+from gtdella_jax.learn.features import MAPS, choose
+from gtdella_jax.model import settings
 
 
 def logs_of(obs):
@@ -47,7 +48,7 @@ def test_the_default_suits_the_number_of_columns(columns, name):
 def test_bounds_are_given_or_come_from_the_data_less_its_glitches():
     obs = np.linspace([0, 5], [1, 7], 1000)
     assert choose("rbf:3", logs_of(obs)) == RBF(3, low=(0, 5), high=(1, 7))
-    assert choose(RBF(low=(0, 0), high=(9, 9)), logs_of(obs)).high == (9, 9)
+    assert choose(RBF(low=(0, 0), high=(9, 9)), logs_of(obs)).high.tolist() == [9, 9]
     obs[500, 0] = 9999
     assert 1 < choose("rbf:3", logs_of(obs)).high[0] < 3
 
@@ -116,8 +117,8 @@ def test_every_map_has_its_size_is_saved_and_ignores_a_constant_column(name):
     phi = features(np.column_stack([OBS, OBS[:, 0]]))
     assert phi.shape == (200, features.size(3))
     assert_allclose(phi, choose(name, logs_of(OBS))(OBS))
-    stored = json.loads(json.dumps(settings.describe("features", features)))
-    assert settings.build("features", stored, None, None) == features
+    stored = json.loads(json.dumps(settings.describe(features, "features", arrays := {})))
+    assert settings.build(stored, arrays, MAPS) == features
 
 
 def test_the_default_copes_with_awkward_columns():

@@ -24,7 +24,7 @@ FRAME = (
 def solved(logs):
     """V(A) and V(B) by LSTD in NumPy."""
     obs, reward, next_obs, _, discount, *_ = map(
-        np.concatenate, zip(*(c.rows for c in logs), strict=True)
+        np.concatenate, zip(*(c.rows[:5] for c in logs), strict=True)
     )
     return np.linalg.lstsq(obs.T @ (obs - discount[:, None] * next_obs), reward @ obs)[0][:2]
 

@@ -111,8 +111,9 @@ def test_logs_in_chunks_equal_the_whole(seed, optional):
 
 def test_a_source_that_runs_dry_is_refused():
     once = iter([GOOD])
+    logs = gj.from_chunks(lambda: once, gamma=0.5)
     with pytest.raises(gj.LogsError, match="3 transitions at first, and now 0"):
-        gj.from_chunks(lambda: once, gamma=0.5)
+        list(logs)
 
 
 def test_interleaved_episodes_are_paired_apart():

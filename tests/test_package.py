@@ -7,14 +7,17 @@ import gtdella_jax
 
 LAYERS = [
     "cli",
-    "experiments",
-    "io",
-    "control",
-    "lifelong",
-    "shrinkage",
-    "td ella",
-    "envs features",
+    "report experiments",
+    "control assess",
+    "learn",
+    "model",
+    "runtime",
     "logs",
+    "shrinkage",
+    "td ella features envs",
+    "_linalg",
+    "_lapack",
+    "_numerics _version errors status",
 ]
 
 IMPORT = """
@@ -37,8 +40,13 @@ def test_imports_point_down_the_layers():
     root = Path(gtdella_jax.__file__).parent
     for path in set(root.rglob("*.py")) - set(root.glob("__*.py")):
         here = path.relative_to(root).parts[0].removesuffix(".py")
+        assert here in depth, f"give {here} a place in LAYERS and in docs/architecture.md"
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("gtdella_jax"):
-                for there in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    if there != here and there in depth:
-                        assert depth[there] > depth.get(here, len(LAYERS)), (path, there)
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), f"{path} has a relative import"
+                module = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for package, *inner in (f"{module}{x.name}".split(".") for x in node.names):
+                    if package == "gtdella_jax" and inner[:1] != [here]:
+                        # The package's own front lies just under the command line.
+                        there = depth.get(inner[0], 0.5) if inner else 0.5
+                        assert there > depth[here], (path, inner)

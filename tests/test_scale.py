@@ -17,7 +17,7 @@ from benchmarks import gpu
 from gtdella_jax.cli import main
 from gtdella_jax.experiments.paper import Settings, run_seed
 from gtdella_jax.features import Identity
-from gtdella_jax.lifelong import Paper
+from gtdella_jax.learn import Paper
 
 from .reference import a_and_b, assert_trees_close, related_logs, related_rows, select_rows
 
@@ -113,7 +113,7 @@ def test_the_gpu_agrees_with_the_cpu():
 def test_a_job_too_large_for_memory_is_refused_before_any_work():
     tasks = np.arange(200_000)
     logs = gj.from_arrays(task=tasks, obs=tasks, reward=tasks, next_obs=tasks, gamma=0.5)
-    with pytest.raises(gj.SettingError, match=r"200,000 tasks of 1,000 .* 6,\d{3}\.\d GB.*fewer"):
+    with pytest.raises(gj.SettingError, match=r"200,000 tasks of 1,000 .* 8,\d{3}\.\d GB.*fewer"):
         gj.fit(logs, "rbf:1000")
 
 

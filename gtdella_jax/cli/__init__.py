@@ -1,4 +1,4 @@
-"""The `gtdella` command: arguments, progress and tables."""
+"""The `gtdella` command: arguments, progress and tables. It may import any layer."""
 
 import sys
 import warnings

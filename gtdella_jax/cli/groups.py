@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from gtdella_jax import features
 from gtdella_jax.cli import options
+from gtdella_jax.learn import features
+from gtdella_jax.logs.roles import ROLES
 
 # The options of a group that the user gave, by name.
 Given = dict[str, Any]
@@ -19,22 +20,7 @@ def _text(text: str, panel: str | None = "Columns", default: str | bool = False)
 
 
 GROUPS: dict[str, dict[str, Any]] = {
-    "columns": {
-        "gamma": _text("The discount: a number, or the name of a column."),
-        "task": _text("Each row's task, or :file: for its file's name.", default="task"),
-        "obs": _text("Names or patterns, with commas.", default="obs_0,obs_1,…"),
-        "reward": _text("The reward or cost.", default="reward"),
-        "next_obs": _text("The next observation.", default="next_ columns, or the next row"),
-        "terminated": _text("True where an episode ended for good."),
-        "truncated": _text("True where recording stopped."),
-        "episode": _text("Episode ids."),
-        "time": _text("Orders the rows and shows gaps; '' for none.", default="time or timestamp"),
-        "time_format": _text("Such as '%d/%m/%Y %H:%M'.", default="ISO 8601"),
-        "ratio": _text("Importance ratios."),
-        "behaviour": _text("The logged action's probability under the logging policy."),
-        "target": _text("Its probability under the policy to evaluate."),
-        "layout": _text("gymnasium-vector or scope-rl."),
-    },
+    "columns": {name: _text(role["about"]) for name, role in ROLES.items() if name != "action"},
     "settings": {
         "features": _text(f"{features.NAMES}.", None, "to suit the columns"),
         "method": _text("shrinkage, paper or batch.", None, "shrinkage"),

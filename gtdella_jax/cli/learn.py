@@ -5,20 +5,20 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gtdella_jax import io, lifelong
+import gtdella_jax as gj
 from gtdella_jax.cli import options, process
 from gtdella_jax.cli.groups import Given, grouped
 from gtdella_jax.cli.overview import show_model
 from gtdella_jax.cli.terminal import Watching, answer, working
 from gtdella_jax.errors import ModelFileError
-from gtdella_jax.lifelong import Model
-from gtdella_jax.lifelong.compute import Compute
-from gtdella_jax.logs import Logs, parts
+from gtdella_jax.logs import Logs
+from gtdella_jax.model import Model, is_model_file
+from gtdella_jax.runtime.compute import Compute
 
 Out = Annotated[Path, Option("--out", "-o", help="Where to save the model.")]
 
 
-class _Resuming(Watching, io.Checkpoints):
+class _Resuming(Watching, gj.Checkpoints):
     """Shows the progress, and keeps checkpoints beside the model."""
 
 
@@ -49,9 +49,9 @@ def fit(
     Compute(device, devices, dtype)  # refuses a missing device before the logs are read
     where: Given = {"device": device, "devices": devices, "dtype": dtype, "across_hosts": across}
     with _resuming(out) as monitor, monitor.showing("Reading"):
-        data = io.read_logs(options.one_or_many(logs), **columns)
-        model = lifelong.fit(data, **settings, **where, monitor=None if across else monitor)
-        io.save_model(model, out)
+        data = gj.read_logs(options.one_or_many(logs), **columns)
+        model = gj.fit(data, **settings, **where, monitor=None if across else monitor)
+        gj.save_model(model, out)
     show_model(model, list(model.tasks), data, out, json)
 
 
@@ -79,13 +79,13 @@ def update(
     read: list[Logs] = []
 
     def change(old: Model) -> Model:
-        read.append(io.read_logs(options.one_or_many(logs), **columns, like=old))
-        call = lifelong.adapt if frozen else lifelong.update
+        read.append(gj.read_logs(options.one_or_many(logs), **columns, like=old))
+        call = gj.adapt if frozen else gj.update
         return call(old, read[0], retain=retain, allow_repeats=allow_repeats, monitor=monitor)
 
     with _resuming(model) as monitor, monitor.showing("Reading, once no other update is running"):
-        changed = io.change_model(model, change, device=device, devices=devices)
-    show_model(changed, list(parts.lengths(read[0])), read[0], model, json)
+        changed = gj.change_model(model, change, device=device, devices=devices)
+    show_model(changed, list(read[0].census.tasks), read[0], model, json)
 
 
 def forget(
@@ -98,7 +98,7 @@ def forget(
     Example: gtdella forget model.npz room-07
     """
     with working("Relearning the library"):
-        changed = io.change_model(model, lambda old: lifelong.forget(old, tasks))
+        changed = gj.change_model(model, lambda old: gj.forget(old, tasks))
     _saved(changed, model, json)
 
 
@@ -112,8 +112,8 @@ def join(
     Example: gtdella join part0.npz part1.npz -o model.npz
     """
     _check_destination(out)
-    model = lifelong.join(map(io.load_model, models))
-    io.save_model(model, out)
+    model = gj.join(map(gj.load_model, models))
+    gj.save_model(model, out)
     _saved(model, out, json)
 
 
@@ -128,5 +128,5 @@ def _resuming(model: Path) -> _Resuming:
 def _check_destination(out: Path) -> None:
     """Refuse, before any work, a place that cannot take a model or that holds something else."""
     options.require_place(out)
-    if out.exists() and not io.is_model_file(out) and out.stat().st_size:
+    if out.exists() and not is_model_file(out) and out.stat().st_size:
         raise ModelFileError(f"{out} exists and is not a model, so it will not be replaced")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from typer import Argument, Option
 
 from gtdella_jax.errors import SettingError
-from gtdella_jax.io.tables import starts_with
+from gtdella_jax.runtime.csv_output import starts_with
 
 T = TypeVar("T")
 _PANEL = "The paper's method"

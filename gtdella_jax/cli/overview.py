@@ -3,18 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gtdella_jax import lifelong
 from gtdella_jax.cli.terminal import say, show_json, show_table, working
-from gtdella_jax.io.predictions import columns
 from gtdella_jax.logs import Logs
+from gtdella_jax.model import Model, TaskSummary, summary
+from gtdella_jax.model.predictions import columns
 
 
-def show_model(
-    model: lifelong.Model, tasks: Sequence[str], logs: Logs, path: Path, json: bool
-) -> None:
+def show_model(model: Model, tasks: Sequence[str], logs: Logs, path: Path, json: bool) -> None:
     """A line for each of these tasks, what its remarks mean, and what became of the logs."""
     with working("Estimating"):
-        lines = lifelong.summary(model, tasks)
+        lines = summary(model, tasks)
     if json:
         described = [
             line._asdict()
@@ -24,10 +22,10 @@ def show_model(
         about = {"features": str(model.features), "d": model.d, "method": model.method.name}
         show_json(model=path, **about, rows=logs.rows, dropped=logs.dropped, tasks=described)
         return
-    with_intervals = isinstance(model.method, lifelong.Shrinkage)
-    off_policy = any(abs(line.effective_rows - line.rows) > 0.5 for line in lines)
+    with_intervals = model.has_prior
+    off_policy = any(line.effective_rows < line.rows - 0.5 for line in lines)
 
-    def cells(line: lifelong.TaskSummary) -> list[object]:
+    def cells(line: TaskSummary) -> list[object]:
         details = [f"{line.loss:.1e}"]
         if with_intervals:
             details = [f"{line.low:#.4g} to {line.high:#.4g}", *(f"{x:.0%}" for x in line.shares)]

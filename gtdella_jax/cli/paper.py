@@ -10,9 +10,9 @@ from gtdella_jax.cli.terminal import progress_bar, say, show_json, show_table
 from gtdella_jax.envs import mountain_car
 from gtdella_jax.experiments.paper import Result, Settings, run_seed
 from gtdella_jax.features import RBF
-from gtdella_jax.io.tables import write_csv
-from gtdella_jax.lifelong import Paper
-from gtdella_jax.lifelong.compute import Compute
+from gtdella_jax.learn import Paper
+from gtdella_jax.runtime.compute import Compute
+from gtdella_jax.runtime.csv_output import write_csv
 
 
 def paper(

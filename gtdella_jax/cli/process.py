@@ -7,7 +7,7 @@ import jax
 import platformdirs
 
 from gtdella_jax.errors import SettingError
-from gtdella_jax.lifelong.compute import partitioner_crashes
+from gtdella_jax.runtime.compute import partitioner_crashes
 
 # XLA:CPU compiles a loop to one kernel only if its body touches fewer bytes than this.
 _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"

@@ -16,8 +16,8 @@ from gtdella_jax.experiments import compare as comparing
 from gtdella_jax.experiments import control as driving
 from gtdella_jax.experiments.contenders import BATCH, WARM
 from gtdella_jax.experiments.problems import PROBLEMS, SINGLE
-from gtdella_jax.io.tables import write_csv
-from gtdella_jax.lifelong.compute import Compute
+from gtdella_jax.runtime.compute import Compute
+from gtdella_jax.runtime.csv_output import write_csv
 from gtdella_jax.td.learners import LEARNERS
 
 _Driving, _Comparing = driving.Settings, comparing.Settings

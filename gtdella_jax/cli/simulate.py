@@ -9,7 +9,7 @@ from gtdella_jax.cli import options
 from gtdella_jax.cli.terminal import answer, working
 from gtdella_jax.errors import SettingError
 from gtdella_jax.experiments import rooms as example
-from gtdella_jax.io.tables import write_csv
+from gtdella_jax.runtime.csv_output import write_csv
 
 _MOST_ROWS = 5 * 10**7
 

@@ -9,9 +9,11 @@ from gtdella_jax.cli import options
 from gtdella_jax.cli.terminal import say, show_json, show_table, working
 from gtdella_jax.experiments import sweep as experiment
 from gtdella_jax.experiments.paper import Settings
-from gtdella_jax.io.tables import write_csv
-from gtdella_jax.lifelong import Paper
-from gtdella_jax.lifelong.compute import Compute
+from gtdella_jax.learn import Paper
+from gtdella_jax.runtime.compute import Compute
+from gtdella_jax.runtime.csv_output import write_csv
+
+_SETTINGS = ("mu", "lam", "step_size", "aux_step_size")
 
 
 def sweep(
@@ -56,11 +58,11 @@ def sweep(
 
     means: dict[tuple, float] = {}
     for point in points:
-        key = (point.method, *point[2:6])
+        key = tuple(getattr(point, name) for name in ("method", *_SETTINGS))
         means[key] = means.get(key, 0) + point.loss / seeds
     best = {key[0]: key for key in sorted(means, key=means.__getitem__, reverse=True)}
     show_table(
-        ["Best settings", *experiment.Point._fields[2:7]],
+        ["Best settings", *_SETTINGS, "loss"],
         ([*("" if x is None else x for x in key), f"{means[key]:.2e}"] for key in best.values()),
     )
     say(f"Wrote {len(points):,} rows to {out}")

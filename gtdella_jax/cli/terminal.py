@@ -12,8 +12,8 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
-from gtdella_jax._columns import printable
-from gtdella_jax.lifelong import Monitor
+from gtdella_jax.logs.names import printable
+from gtdella_jax.runtime.monitor import Monitor
 
 
 def plain(text: object) -> Text:

@@ -6,15 +6,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gtdella_jax import io, lifelong
+import gtdella_jax as gj
 from gtdella_jax.cli import options
 from gtdella_jax.cli.groups import Given, grouped
 from gtdella_jax.cli.overview import show_dropped
 from gtdella_jax.cli.terminal import Watching, answer, say, show_json, show_table, working
 from gtdella_jax.errors import SettingError
-from gtdella_jax.io import predictions
-from gtdella_jax.io.atomic import replacing
-from gtdella_jax.io.tables import write_csv, write_rows
+from gtdella_jax.model import predictions
+from gtdella_jax.runtime.atomic import replacing
+from gtdella_jax.runtime.csv_output import write_csv, write_rows
 
 _METHODS = {"shared": "With sharing", "alone": "LSTD alone", "pooled": "Pooled LSTD"}
 _VERDICTS = {
@@ -42,7 +42,7 @@ def predict(
 
     Example: gtdella predict model.npz states.csv -o values.csv
     """
-    loaded = io.load_model(model, device=device)
+    loaded = gj.load_model(model, device=device)
     header = [*predictions.columns(loaded), "value", "low", "high"]
     rows = predictions.predict_file(loaded, states, for_task, level, allow_new)
     if out is not None:
@@ -74,9 +74,9 @@ def evaluate(
 
     Example: gtdella evaluate logs.csv --like model.npz
     """
-    model, monitor = io.load_model(like) if like else None, Watching()
+    model, monitor = gj.load_model(like) if like else None, Watching()
     with monitor.showing("Reading"):
-        data = io.read_logs(options.one_or_many(logs), **columns, like=model)
+        data = gj.read_logs(options.one_or_many(logs), **columns, like=model)
         if model:
             inherited: Given = {"trace_decay": model.trace_decay}
             if "obs" not in columns:
@@ -84,7 +84,7 @@ def evaluate(
             if "method" not in settings:
                 inherited |= {"method": model.method.name, **vars(model.method)}
             settings = inherited | settings
-        found = lifelong.evaluate(data, holdout=holdout, device=device, monitor=monitor, **settings)
+        found = gj.evaluate(data, holdout=holdout, device=device, monitor=monitor, **settings)
     if json:
         about = {name: part for name, part in found._asdict().items() if name != "theta"}
         show_json(**about, dropped=data.dropped)
@@ -120,13 +120,13 @@ def report(
 
     Example: gtdella report model.npz -o report.html
     """
-    from gtdella_jax.experiments import report as page  # here, for it loads Matplotlib
+    from gtdella_jax.report import page  # here, for it loads Matplotlib
 
     options.require_place(out)
     if out.exists() and out.suffix.lower() not in (".html", ".htm"):
         raise SettingError(f"{out} exists and is not a page, so it will not be replaced")
     with working("Drawing"):
-        html = page.report(io.load_model(model), model.name)
+        html = page.report(gj.load_model(model), model.name)
     with replacing(out) as file:
         file.write(html.encode())
     answer(json, f"Wrote {out}", out=out)

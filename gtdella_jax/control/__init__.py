@@ -1,6 +1,7 @@
 """Policy iteration with a library shared among the tasks: with a simulator, or from logs alone.
 
 Every round evaluates a new policy, so it sums its rows afresh: moments are never carried over.
+It imports `learn` and the layers below that.
 """
 
 from gtdella_jax.control.lookahead import Planner

@@ -1,6 +1,5 @@
 """Model-based policy iteration, as in the paper: act by looking ahead on the learned values."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gtdella_jax import lifelong
+from gtdella_jax import learn
 from gtdella_jax._numerics import precise, select
 from gtdella_jax.features import FeatureMap
-from gtdella_jax.lifelong import Model
 from gtdella_jax.logs import Logs, from_arrays
+from gtdella_jax.model import Model, query
 
 
 @dataclass(frozen=True)
@@ -74,22 +73,25 @@ class Planner:
         thetas = np.zeros((len(tasks), self.features.size(np.shape(states)[-1])))
         for _ in range(rounds):
             logs = self.logs(tasks, parameters, thetas, states)
-            model = lifelong.fit(logs, self.features, **settings)
-            thetas = lifelong.parameters(model, tasks).theta
+            model = learn.fit(logs, self.features, **settings)
+            thetas = query.parameters(model, tasks).theta
         return model
 
     def adapt(
         self, model: Model, tasks: Sequence[Any], parameters: Any, states: Any, rounds: int = 2
     ) -> Model:
         """Policy iteration on new tasks, from the known tasks' mean values. The library stays."""
-        thetas = np.tile(lifelong.parameters(model).theta.mean(0), (len(tasks), 1))
+        thetas = np.tile(query.parameters(model).theta.mean(0), (len(tasks), 1))
         for _ in range(rounds):
-            adapted = lifelong.adapt(model, self.logs(tasks, parameters, thetas, states), retain=0)
-            thetas = lifelong.parameters(adapted, tasks).theta
+            adapted = learn.adapt(model, self.logs(tasks, parameters, thetas, states), retain=0)
+            thetas = query.parameters(adapted, tasks).theta
         return adapted
 
 
-@functools.partial(jax.jit, static_argnums=0)
+jax.tree_util.register_dataclass(Planner, ["features"], ["step", "actions", "gamma", "hold"])
+
+
+@jax.jit
 def _follow(planner: Planner, parameters: Any, thetas: Array, states: Array) -> tuple:
     def one(own: Any, theta: Array, state: Array) -> tuple[Array, Array, Array]:
         return planner.held(own, state, planner.greedy(own, theta, state))

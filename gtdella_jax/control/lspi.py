@@ -10,15 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from gtdella_jax import _columns, lifelong
+from gtdella_jax import learn
 from gtdella_jax.errors import InputError, LogsError, SettingError
-from gtdella_jax.features import FeatureMap, PerAction, choose
-from gtdella_jax.lifelong import Model
-from gtdella_jax.lifelong.model import on_model
-from gtdella_jax.lifelong.query import features_at
-from gtdella_jax.lifelong.visit import require_logs
-from gtdella_jax.logs import Chunk, Logs
-from gtdella_jax.logs.parts import Rereading
+from gtdella_jax.features import FeatureMap, PerAction
+from gtdella_jax.learn.features import choose
+from gtdella_jax.logs import Chunk, Logs, checks, require_logs
+from gtdella_jax.logs.names import task_id
+from gtdella_jax.model import Model, on_model, parameters, predict
+from gtdella_jax.model.query import features_at
 
 MAX_ACTIONS = 32
 # The iteration stops once fewer of the logged states than this change their action.
@@ -40,7 +39,7 @@ def fit_policy(
     actions = _actions(logs)
     with jax.enable_x64(True):
         per_action = PerAction(choose(features, logs), actions)
-    return _iterate(logs, None, lambda x: lifelong.fit(x, per_action, **settings), rounds)
+    return _iterate(logs, None, lambda x: learn.fit(x, per_action, **settings), rounds)
 
 
 def adapt_policy(model: Model, logs: Logs, *, rounds: int = 15) -> Model:
@@ -51,7 +50,7 @@ def adapt_policy(model: Model, logs: Logs, *, rounds: int = 15) -> Model:
     known = _known_actions(model)
     if unknown := sorted(set(_actions(logs)) - set(known)):
         raise LogsError(f"the model has no action {unknown[0]:g}; it has {list(known)}")
-    return _iterate(logs, model, lambda x: lifelong.adapt(model, x, retain=0), rounds)
+    return _iterate(logs, model, lambda x: learn.adapt(model, x, retain=0), rounds)
 
 
 @on_model
@@ -64,9 +63,9 @@ def act(model: Model, task: Any, obs: Any, *, allow_new: bool = False) -> np.nda
         ranges=columns.ranges[:-1],
         labels=columns.labels[:-1],
     )
-    states = of_state.states(obs, _columns.task_id(task))
+    states = of_state.states(obs, task_id(task))
     every = np.column_stack([np.repeat(states, len(actions), 0), np.tile(actions, len(states))])
-    values = lifelong.predict(model, task, every, allow_new=allow_new)
+    values = predict(model, task, every, allow_new=allow_new)
     best = actions[values.reshape(-1, len(actions)).argmax(1)]
     return best.astype(int) if (actions == actions.round()).all() else best
 
@@ -76,18 +75,16 @@ def _iterate(
 ) -> Model:
     if rounds < 1:
         raise SettingError(f"rounds must be 1 or more, not {rounds}")
-    tasks = list(dict.fromkeys(name for chunk in logs for name in chunk.tasks))
+    tasks = list(logs.census.tasks)
     if start is None:
         # The first policy is the one that made the logs: any logged action, at random.
         rng = np.random.default_rng(0)
         chosen = [rng.permutation(np.ravel(_logged(chunk))) for chunk in logs]
     else:
-        chosen = _greedy(
-            start, logs, dict.fromkeys(tasks, lifelong.parameters(start).theta.mean(0))
-        )
+        chosen = _greedy(start, logs, dict.fromkeys(tasks, parameters(start).theta.mean(0)))
     for _ in range(rounds):
         model = evaluate(_with_actions(logs, chosen))
-        thetas = dict(zip(tasks, lifelong.parameters(model, tasks).theta, strict=True))
+        thetas = dict(zip(tasks, parameters(model, tasks).theta, strict=True))
         chosen, before = _greedy(model, logs, thetas), chosen
         if (
             sum((new != old).sum() for new, old in zip(chosen, before, strict=True))
@@ -127,15 +124,13 @@ def _with_actions(logs: Logs, chosen: list[np.ndarray]) -> Logs:
             yield chunk._replace(rows=rows)
 
     names = logs.obs_names and (*logs.obs_names, logs.reading.get("action", "action"))
-    return dataclasses.replace(
-        logs, chunks=Rereading(read), obs_dim=logs.obs_dim + 1, obs_names=names
-    )
+    return logs.remade(read, obs_names=names)
 
 
 def _logged(chunk: Chunk) -> np.ndarray:
     if chunk.action is None or chunk.action[0].size != 1:
         raise LogsError("learning a policy needs the logs' action, as one number for each row")
-    return _columns.floats("action", chunk.action).ravel()
+    return checks.floats("action", chunk.action).ravel()
 
 
 def _actions(logs: Logs) -> tuple[float, ...]:
@@ -149,4 +144,4 @@ def _actions(logs: Logs) -> tuple[float, ...]:
 def _known_actions(model: Model) -> tuple[float, ...]:
     if not isinstance(features := getattr(model, "features", None), PerAction):
         raise InputError("expected a model from fit_policy")
-    return tuple(features.actions)
+    return tuple(features.actions.tolist())

@@ -1,10 +1,13 @@
 """The shared basis L: equation 5."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.sparse.linalg import cg
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, ScalarLike
 
@@ -56,7 +59,8 @@ def solve_basis(
 
     A small system is factorised. A large one is solved by conjugate gradients, at O(d²k²) a step,
     from the previous basis `start` and with the previous solve's `spectrum`, if given.
-    `pending` is a few stacked terms to count as if they were in the sums.
+    `pending` is a few stacked terms to count as if they were in the sums. The derivative is
+    implicit: that of the exact solution.
     """
     (k, d), dtype = sums.target.shape, sums.target.dtype
     pending = empty_term(d, k, dtype, (0,)) if pending is None else pending
@@ -98,19 +102,22 @@ def _iterated(
         known = both[index, np.triu(np.ones((k, k), int))].sum(1)
         return known + (pending.weight[:, None] * pending.code).T @ pulls + ridge * x
 
-    traces = diagonals.sum(1)
+    # The preconditioner does not change the solution, so it has no part in the derivative.
+    still = jax.lax.stop_gradient
+    traces, spectrum = still((diagonals.sum(1), spectrum))
 
     def refreshed() -> Spectrum:
         shares = jnp.where(pairs[:, 0] == pairs[:, 1], 1 / nonzero(traces), 0)
         typical = jnp.tensordot(shares, sums.gram, 1)
         typical += jnp.tensordot(block_weights(pending) @ shares, metrics, 1)
-        values, vectors = _lapack.eigh(typical / nonzero(jnp.trace(typical)))
+        values, vectors, _ = _lapack.eigh(still(typical / nonzero(jnp.trace(typical))))
         return Spectrum(jnp.maximum(values, 0), vectors, jnp.ones_like(spectrum.uses))
 
     stale = (spectrum.uses == 0) | (spectrum.uses > _STEPS_PER_REFRESH)
     values, vectors, uses = jax.lax.cond(stale, refreshed, lambda: spectrum)
-    sizes, mixing = _lapack.eigh(traces[index])
-    damped = jnp.outer(jnp.maximum(sizes, 0), values) + (mixing**2).T @ ridge.mean(1, keepdims=True)
+    sizes, mixing, _ = _lapack.eigh(traces[index])
+    damped = jnp.outer(jnp.maximum(sizes, 0), values)
+    damped += (mixing**2).T @ still(ridge).mean(1, keepdims=True)
 
     def precondition(residual: Array) -> Array:
         return mixing @ (mixing.T @ residual @ vectors / damped) @ vectors.T
@@ -130,10 +137,20 @@ def _iterated(
         left = (residual * turned).sum()
         return x + length * direction, residual, turned + left / gain * direction, left, steps + 1
 
-    residual = total.target - product(start.T)
-    direction = precondition(residual)
-    carry = start.T, residual, direction, (residual * direction).sum(), jnp.zeros_like(uses)
-    x, _, _, gain, steps = jax.lax.while_loop(unfinished, advance, carry)
+    def iterate(_system: Callable, x: Array) -> tuple[Array, tuple[Array, Array]]:
+        residual = total.target - product(x)
+        direction = precondition(residual)
+        carry = x, residual, direction, (residual * direction).sum(), jnp.zeros_like(uses)
+        x, _, _, gain, steps = jax.lax.while_loop(unfinished, advance, carry)
+        return x, (gain, steps)
+
+    def from_zero(system: Callable, right: Array) -> Array:
+        return cg(system, right, tol=epsilon(right) ** 0.5, maxiter=_MAX_STEPS, M=precondition)[0]
+
+    invert = functools.partial(jax.lax.custom_linear_solve, solve=from_zero, symmetric=True)
+    x, (gain, steps) = jax.lax.custom_root(
+        lambda x: product(x) - total.target, start.T, iterate, invert, has_aux=True
+    )
     status = jnp.maximum(
         flag(steps >= _MAX_STEPS, Status.NOT_CONVERGED),
         flag(~all_finite((x, gain)), Status.NOT_FINITE),

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, ScalarLike
 
 from gtdella_jax import _lapack
-from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise
+from gtdella_jax._linalg import inverse_root
+from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, square_root
 from gtdella_jax.ella.quadratic import Quadratic
 from gtdella_jax.status import Status, flag
 
@@ -47,23 +48,25 @@ def lasso(
     support, without which the nearly parallel columns of related tasks take thousands of sweeps.
     It stops when the KKT violation is within `tolerance` of the gradient at zero; the default
     is ε^(2/3) for the dtype. A code that is not finite comes back as zeros, with its status.
+    The derivative is implicit: that of the minimiser on its support.
     """
     tolerance = epsilon(gram) ** (2 / 3) if tolerance is None else tolerance
     # A unit diagonal makes the tolerance and the damping independent of the columns' sizes.
-    size = jnp.sqrt(jnp.maximum(jnp.diagonal(gram), 0))
+    size = square_root(jnp.diagonal(jax.lax.stop_gradient(gram)))
     shrink = jnp.where(size > 0, 1 / nonzero(size), 0)
     problem = _Problem(shrink[:, None] * gram * shrink[None, :], target * shrink, shrink * mu / 2)
+    fixed = jax.lax.stop_gradient(problem)
 
     def unfinished(carry: tuple[Array, Array]) -> Array:
         code, steps = carry
-        return (_violation(problem, code) > tolerance) & (steps < max_steps)
+        return (_violation(fixed, code) > tolerance) & (steps < max_steps)
 
     def advance(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         code, steps = carry
-        return _newton(problem, _sweep(problem, code)), steps + 1
+        return _newton(fixed, _sweep(fixed, code)), steps + 1
 
     scaled, steps = jax.lax.while_loop(unfinished, advance, (jnp.zeros_like(target), jnp.int32(0)))
-    code, violation = scaled * shrink, _violation(problem, scaled)
+    code, violation = _as_minimiser(problem, scaled) * shrink, _violation(fixed, scaled)
     finite = all_finite((gram, target, code, violation))
     status = jnp.maximum(
         flag(violation > tolerance, Status.NOT_CONVERGED), flag(~finite, Status.NOT_FINITE)
@@ -77,6 +80,22 @@ class _Problem(NamedTuple):
     gram: Array
     target: Array
     weights: Array
+
+
+@jax.custom_jvp
+def _as_minimiser(problem: _Problem, code: Array) -> Array:
+    """The code, with the derivative that keeps Qs = q − w·sign(s) true on its support."""
+    return code
+
+
+@_as_minimiser.defjvp
+@precise
+def _minimiser_derivative(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    problem, change, code = primals[0], tangents[0], _as_minimiser(*primals)
+    active = code != 0
+    root, _, _ = inverse_root(jnp.where(active[:, None] & active[None, :], problem.gram, 0))
+    pull = change.target - change.gram @ code - change.weights * jnp.sign(code)
+    return code, root @ (pull @ root)
 
 
 def _soft_threshold(x: Array, by: Array) -> Array:

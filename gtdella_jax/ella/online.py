@@ -79,6 +79,9 @@ def step(
     d, k = library.basis.shape
     dtype = library.basis.dtype
     previous = empty_term(d, k, dtype) if previous is None else previous
+    # A NaN would come back through the derivative, even though the step is undone.
+    sound = all_finite(task)
+    task = select(sound, task, jax.tree.map(jnp.zeros_like, task))
     sums, leaving = library.sums, previous._replace(weight=-previous.weight)
 
     def change(term: Term) -> Term:
@@ -102,7 +105,7 @@ def step(
     pending = change(term)
     basis, solved, spectrum = solve_basis(sums, lam, basis, library.spectrum, pending)
 
-    finite = all_finite((term, (term.code @ term.code) * jnp.trace(task.metric)))
+    finite = sound & all_finite((term, (term.code @ term.code) * jnp.trace(task.metric)))
     status = jnp.stack([code.status, solved, flag(~finite, Status.NOT_FINITE)]).max()
     turnover = library.turnover + previous.weight * magnitudes(sums)
     nothing = empty_term(d, k, dtype, (2,))
@@ -111,7 +114,8 @@ def step(
         usable(status), (basis, turnover, spectrum, term, pending), unchanged
     )
     library = Library(basis, add_terms(sums, pending), turnover, spectrum)
-    return library, term, Info(task_loss(library.basis @ term.code, task), status)
+    loss = jnp.where(sound, task_loss(library.basis @ term.code, task), jnp.nan)
+    return library, term, Info(loss, status)
 
 
 def stream(

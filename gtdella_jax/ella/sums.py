@@ -7,7 +7,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, ScalarLike
 
-from gtdella_jax._numerics import nonzero, precise
+from gtdella_jax._numerics import add, nonzero, precise
 from gtdella_jax.ella.quadratic import Quadratic
 
 MU_SHARE = 1e-6
@@ -80,7 +80,7 @@ def add_terms(sums: Sums, few: Term) -> Sums:
     gram = sums.gram
     for weights, metric in zip(block_weights(few), few.task.metric, strict=True):
         gram += weights[:, None, None] * metric[None]
-    return Sums(gram, *(old + new for old, new in zip(sums[1:], sum_terms(few)[1:], strict=True)))
+    return add(sums, sum_terms(few))._replace(gram=gram)
 
 
 def penalties(

@@ -1,1 +1,1 @@
-"""Reproducible experiments and their plots."""
+"""The researcher's comparisons and their plots. It imports `control`, `assess` and all below."""

@@ -18,10 +18,10 @@ from gtdella_jax.envs import Family
 from gtdella_jax.errors import SettingError
 from gtdella_jax.experiments import problems
 from gtdella_jax.experiments.contenders import METHODS, Contest, candidates
-from gtdella_jax.io.atomic import replacing
-from gtdella_jax.io.tables import write_csv
-from gtdella_jax.lifelong.compute import Compute
-from gtdella_jax.lifelong.memory import require_bytes
+from gtdella_jax.runtime.atomic import replacing
+from gtdella_jax.runtime.compute import Compute
+from gtdella_jax.runtime.csv_output import write_csv
+from gtdella_jax.runtime.memory import require_bytes
 
 METRICS = ("error", "rmspbe")
 # A run has diverged if a task's error is this many times that of the weights it starts from.

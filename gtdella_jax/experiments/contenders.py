@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gtdella_jax import lifelong, td
+from gtdella_jax import learn, td
 from gtdella_jax._numerics import take
 from gtdella_jax.experiments.problems import Tasks
 from gtdella_jax.logs import Logs, from_arrays
+from gtdella_jax.model import Model, predict
 from gtdella_jax.td.learners import LEARNERS
 
 WARM = "+library"
@@ -88,25 +89,25 @@ class Contest:
         return [_moments(rows._replace(mask=mask), self.trace_decay) for mask in masks]
 
     @functools.cached_property
-    def _library(self) -> lifelong.Model:
+    def _library(self) -> Model:
         return self._fit()
 
     @property
     def _library_mean(self) -> np.ndarray:
-        return lifelong.predict(self._library, "new", np.eye(self._library.d), allow_new=True)
+        return predict(self._library, "new", np.eye(self._library.d), allow_new=True)
 
-    def _fit(self, **settings: Any) -> lifelong.Model:
+    def _fit(self, **settings: Any) -> Model:
         logs = _logs(self.train.rows, "old")
-        return lifelong.fit(logs, "identity", trace_decay=self.trace_decay, **settings)
+        return learn.fit(logs, "identity", trace_decay=self.trace_decay, **settings)
 
-    def _adapted(self, model: lifelong.Model) -> np.ndarray:
+    def _adapted(self, model: Model) -> np.ndarray:
         rows, found = jax.device_get(self.test.rows), []
         names = [f"new{i}" for i in range(len(rows.mask))]
         for n in self.checkpoints:
-            adapted = lifelong.adapt(model, _logs(take(rows, np.s_[:, :n]), "new"))
+            adapted = learn.adapt(model, _logs(take(rows, np.s_[:, :n]), "new"))
             records = [adapted.tasks[name] for name in names]
             failed = np.array([[task.status.failed] for task in records])
-            found.append(np.where(failed, np.nan, model.method.estimate(adapted, records).theta))
+            found.append(np.where(failed, np.nan, [task.estimate.theta for task in records]))
         return np.array(found)
 
 

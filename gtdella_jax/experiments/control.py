@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gtdella_jax import control, lifelong, td
+from gtdella_jax import control, td
 from gtdella_jax.envs import mountain_car
 from gtdella_jax.envs.family import uniform
 from gtdella_jax.features import RBF, PerAction
-from gtdella_jax.lifelong import Model
 from gtdella_jax.logs import Logs, from_arrays
+from gtdella_jax.model import Model, parameters
 
 SLOPES = (2.4, 4.0)
 MOST_STEPS = 500
@@ -91,7 +91,7 @@ def run(settings: Settings, stage: Callable[[str], None] = lambda _: None) -> It
     for budget in settings.budgets:
         stage(f"Driving after {budget:,} transitions")
         cars = way(new, slopes[new], unseen.states[:, :budget], unseen.actions[:, :budget])
-        shared = drive(lifelong.parameters(cars.adapt(model), new).theta)
+        shared = drive(parameters(cars.adapt(model), new).theta)
         alone = min(map(drive, cars.by_lstd(_RIDGES, pool=False)), key=np.mean)
         for method, steps in (("gtd-ella", shared), ("alone", alone), ("pooled", pooled)):
             for task, count in zip(new.tolist(), steps.tolist(), strict=True):

@@ -16,7 +16,7 @@ from gtdella_jax._numerics import select, take
 from gtdella_jax.envs import mountain_car
 from gtdella_jax.errors import SettingError
 from gtdella_jax.features import RBF
-from gtdella_jax.lifelong import GTD0, Paper, quadratic
+from gtdella_jax.learn import GTD0, Paper, quadratic
 from gtdella_jax.status import usable
 
 _BUDGETS = (20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 20_000)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from gtdella_jax.experiments import compare
 from gtdella_jax.experiments.contenders import BATCH, METHODS, WARM
 from gtdella_jax.experiments.curves import Curve, band
-from gtdella_jax.io.atomic import replacing
+from gtdella_jax.runtime.atomic import replacing
 
 _METRICS = {"error": "RMS distance of values from the TD fixed point", "rmspbe": "RMSPBE"}
 _BASELINES = {"gtd0": ("#d55e00", "-"), "lstd": ("#009e73", "-."), "pooled": ("#666666", "--")}

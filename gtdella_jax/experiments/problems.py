@@ -11,7 +11,8 @@ from jax import Array
 
 from gtdella_jax import td
 from gtdella_jax.envs import Family, Trajectory, cart_pole, finite, mountain_car
-from gtdella_jax.features import FeatureMap, choose
+from gtdella_jax.features import FeatureMap
+from gtdella_jax.learn.features import choose
 from gtdella_jax.logs import from_arrays
 
 _FRESH_ROWS = 20_000

@@ -16,9 +16,9 @@ from gtdella_jax import ella, td
 from gtdella_jax._numerics import select
 from gtdella_jax.errors import SettingError
 from gtdella_jax.experiments.paper import Settings, draw, mean_loss, transfer
-from gtdella_jax.lifelong import quadratic
-from gtdella_jax.lifelong.compute import Compute
-from gtdella_jax.lifelong.memory import require_bytes
+from gtdella_jax.learn import quadratic
+from gtdella_jax.runtime.compute import Compute
+from gtdella_jax.runtime.memory import require_bytes
 from gtdella_jax.status import usable
 
 

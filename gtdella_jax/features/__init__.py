@@ -1,19 +1,16 @@
-"""Feature maps from observations to φ. Each is a hashable, pure function of JAX arrays.
+"""Feature maps from observations to φ. Each is a pytree of its parameters, with a pure `apply`.
 
-A field left as None is filled from the logs by `fit`, and kept in the model.
+So a map passes through `jit` and `grad` like any array, and new bounds or weights compile nothing.
+A field left as None is filled from the logs by `fit`. This folder is part of the pure core.
 """
 
 from gtdella_jax.features.base import FeatureMap, Identity, Linear
-from gtdella_jax.features.choice import MAPS, MAX_FEATURES, NAMES, choose
 from gtdella_jax.features.custom import Function
 from gtdella_jax.features.discrete import OneHot, PerAction, Tiles
 from gtdella_jax.features.rbf import RBF
 from gtdella_jax.features.smooth import Fourier, Polynomial, RandomFourier
 
 __all__ = [
-    "MAPS",
-    "MAX_FEATURES",
-    "NAMES",
     "RBF",
     "FeatureMap",
     "Fourier",
@@ -25,5 +22,4 @@ __all__ = [
     "Polynomial",
     "RandomFourier",
     "Tiles",
-    "choose",
 ]

@@ -1,65 +1,46 @@
 """Your own JAX function as the map."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from gtdella_jax.errors import SettingError
-from gtdella_jax.features.base import FeatureMap, as_float, as_tuples
-from gtdella_jax.features.survey import sample_states
-from gtdella_jax.logs import Logs
-
-_PROBES = 16
+from gtdella_jax.features.base import FeatureMap, as_parameter
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Function(FeatureMap):
     """A function from one observation [obs_dim] to its features [d], such as a frozen network.
 
-    Code is never saved. The model keeps the function's `outputs` at a few `probes`, so that the
-    function given to `load_model` can be checked.
+    If the function is a pytree, as `jax.tree_util.Partial(f, weights)` is, its arrays are
+    parameters of the map. Code is never saved. The model keeps the function's `outputs` at a few
+    `probes`, so that the function given to `load_model` can be checked.
     """
 
+    name = "custom"
     function: Callable[[Array], Array]
-    probes: Sequence[Sequence[float]] = ()
-    outputs: Sequence[Sequence[float]] = ()
+    probes: Any = None
+    outputs: Any = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "probes", as_tuples(self.probes))
-        object.__setattr__(self, "outputs", as_tuples(self.outputs))
+        self._set(probes=as_parameter(self.probes), outputs=as_parameter(self.outputs))
 
-    # A network that holds arrays cannot be hashed, so functions are told apart by identity.
-    def __hash__(self) -> int:
-        return id(self.function)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Function) and other.function is self.function
-
-    def __call__(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
-        obs = as_float(obs)
+    def apply(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
         one = jnp.vectorize(lambda x: jnp.ravel(self.function(x)), signature="(m)->(d)")
         return one(obs).astype(obs.dtype)
 
-    def fitted(self, logs: Logs) -> Self:
-        # Each column is shuffled on its own, so that the file holds no logged state.
-        sample = np.quantile(sample_states(logs), np.linspace(0, 1, _PROBES), 0, method="nearest")
-        probes = np.random.default_rng(0).permuted(sample, axis=0)
-        return replace(self, probes=probes.tolist(), outputs=self._at(probes).tolist())
+    def size(self, obs_dim: int) -> int:
+        return self.outputs.shape[1]
 
-    def require_unchanged(self) -> None:
-        """Refuse a function that does not give the stored outputs."""
-        found, stored = self._at(np.array(self.probes)), np.array(self.outputs)
-        slack = 1e-3 * np.abs(stored).max(0)  # a GPU's float32 products are this rough
-        if found.shape != stored.shape or (np.abs(found - stored) > slack).any():
-            raise SettingError("these features differ from those that the model was fitted with")
-
-    def _at(self, probes: np.ndarray) -> np.ndarray:
+    def probed(self, probes: np.ndarray) -> "Function":
+        """This map, with its outputs at these states."""
         try:
-            outputs = np.asarray(self(jnp.asarray(probes)), float)
+            outputs = np.asarray(self(probes), float)
         except (TypeError, ValueError, IndexError) as error:
             reason = str(error).partition("\n")[0]
             raise SettingError(
@@ -68,10 +49,44 @@ class Function(FeatureMap):
             ) from error
         if not (outputs.size and np.isfinite(outputs).all()):
             raise SettingError("the feature function gives NaN, infinity or nothing")
-        return outputs
+        return Function(self.function, probes, outputs)
 
-    def size(self, obs_dim: int) -> int:
-        return len(self.outputs[0])
+    def require_unchanged(self) -> None:
+        """Refuse a function that does not give the stored outputs."""
+        found = self.probed(self.probes).outputs
+        slack = 1e-3 * np.abs(self.outputs).max(0)  # a GPU's float32 products are this rough
+        if found.shape != self.outputs.shape or (np.abs(found - self.outputs) > slack).any():
+            raise SettingError("these features differ from those that the model was fitted with")
 
-    def __str__(self) -> str:
-        return "custom"
+    def contents(self) -> tuple:
+        """What tells this function from another in any process: its program and its outputs."""
+        program = jax.jit(lambda obs: self(obs)).lower(self.probes).as_text()
+        return program, self.outputs.astype(np.float32)  # processors differ in the last digits
+
+    def tree_flatten(self) -> tuple[list, tuple]:
+        leaves, structure = jax.tree.flatten(self.function)
+        code = tuple(None if hasattr(leaf, "dtype") else _Code(leaf) for leaf in leaves)
+        weights = [leaf for leaf in leaves if hasattr(leaf, "dtype")]
+        return [weights, self.probes, self.outputs], (structure, code)
+
+    @classmethod
+    def tree_unflatten(cls, fixed: tuple, children: list) -> Self:
+        (structure, code), (weights, probes, outputs) = fixed, children
+        weights = iter(weights)
+        leaves = [next(weights) if part is None else part.value for part in code]
+        made = object.__new__(cls)
+        made._set(function=jax.tree.unflatten(structure, leaves), probes=probes, outputs=outputs)
+        return made
+
+
+class _Code:
+    """A part of a function that is not an array. Not all can be hashed, so identity tells."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Code) and other.value is self.value

@@ -3,8 +3,8 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from gtdella_jax.errors import SettingError
-from gtdella_jax.features.base import Boxed, FeatureMap, as_float, as_tuples, outer, require_count
-from gtdella_jax.features.survey import MAX_LEVELS, survey
-from gtdella_jax.logs import Logs
+from gtdella_jax.features.base import Boxed, FeatureMap, as_parameter, outer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tiles(Boxed):
     """Tile coding: several offset grids, each with one active cell, scaled to sum to one.
 
@@ -26,15 +24,16 @@ class Tiles(Boxed):
         tilings: The number of grids. Column j's offsets advance by 2j + 1 parts in `tilings`.
     """
 
+    name = "tiles"
     per_axis: int = 4
     tilings: int = 4
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count(self, "per_axis")
-        require_count(self, "tilings")
+        self._require_count("per_axis")
+        self._require_count("tilings")
 
-    def __call__(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
+    def apply(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
         x = self._clipped(obs)
         cell = jnp.zeros((*x.shape[:-1], self.tilings), int)
         for j in range(x.shape[-1]):
@@ -51,7 +50,7 @@ class Tiles(Boxed):
         return f"tiles:{self.per_axis}x{self.tilings}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class OneHot(FeatureMap):
     """A feature for each combination of the columns' values.
 
@@ -65,35 +64,24 @@ class OneHot(FeatureMap):
             value but a column's first only adds a constant.
     """
 
-    levels: Sequence[Sequence[float] | None] | None = None
+    name = "onehot"
+    parameters = ("levels", "rest")
+    levels: Any = None
     labelled: Sequence[int] = ()
     rest: FeatureMap | None = None
     crossed: bool = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "levels", as_tuples(self.levels))
-        object.__setattr__(self, "labelled", as_tuples(self.labelled))
-
-    def fitted(self, logs: Logs) -> Self:
-        if self.levels is not None:
-            if len(self.levels) != logs.obs_dim:
-                raise SettingError(f"levels has {len(self.levels)} columns, not {logs.obs_dim}")
-            return replace(self, rest=self.rest and self.rest.fitted(logs))
-        levels = survey(logs).levels
-        for j in (j for j, values in enumerate(levels) if values is None):
-            raise SettingError(
-                f"obs column {logs.column(j)} has over {MAX_LEVELS:,} values, too many for one-hot"
-            )
-        return replace(self, levels=as_tuples(levels), labelled=tuple(logs.labels))
+        levels = None if self.levels is None else tuple(map(as_parameter, self.levels))
+        self._set(levels=levels, labelled=tuple(self.labelled))
 
     @property
-    def _columns(self) -> dict[int, Sequence[float]]:
+    def _columns(self) -> dict[int, Any]:
         if self.levels is None:
             raise SettingError("the features have no levels yet; give them, or use fit")
         return {j: values for j, values in enumerate(self.levels) if values is not None}
 
-    def __call__(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
-        obs = as_float(obs)
+    def apply(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
         parts = [jnp.ones_like(obs[..., :1]) if self.rest is None else self.rest(obs)]
         for j, values in self._columns.items():
             known = jnp.broadcast_to(jnp.array(values, obs.dtype), (*obs.shape[:-1], len(values)))
@@ -117,18 +105,19 @@ class OneHot(FeatureMap):
         return sign.join(parts if self.rest is None else [str(self.rest), *parts])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PerAction(FeatureMap):
     """A copy of the state's features `rest` for each action. The last column is the action."""
 
+    name = "per-action"
+    parameters = ("rest", "actions")
     rest: FeatureMap
-    actions: Sequence[float]
+    actions: Any
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "actions", as_tuples(self.actions))
+        self._set(actions=as_parameter(self.actions))
 
-    def __call__(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
-        obs = as_float(obs)
+    def apply(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
         return outer(OneHot([self.actions])(obs[..., -1:]), self.rest(obs[..., :-1]))
 
     def size(self, obs_dim: int) -> int:

@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from gtdella_jax.errors import SettingError
-from gtdella_jax.features.base import Boxed, as_float, outer
+from gtdella_jax.features.base import Boxed, as_parameter, is_traced, outer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RBF(Boxed):
     """A grid of Gaussian bumps, normalised to sum to one. States are clipped to the bounds.
 
@@ -25,6 +25,8 @@ class RBF(Boxed):
     Array([0.106..., 0.786..., 0.106...], dtype=float32)
     """
 
+    name = "rbf"
+    parameters = (*Boxed.parameters, "width")
     per_axis: int | Sequence[int] = 6
     width: float = 0.5
 
@@ -33,27 +35,27 @@ class RBF(Boxed):
         counts = np.asarray(self.per_axis)
         if counts.dtype.kind not in "iu" or counts.ndim > 1 or (counts < 1).any():
             raise SettingError(f"an RBF grid needs whole counts of 1 or more, not {self.per_axis}")
-        if not 0 < self.width < math.inf:
+        if not is_traced(self.width) and not 0 < self.width < math.inf:
             raise SettingError(f"the RBF width must be positive, not {self.width}")
         if counts.ndim and self.low is not None and len(counts) != len(self.low):
             raise SettingError(f"the RBF grid has {len(counts)} axes, for {len(self.low)} columns")
-        object.__setattr__(self, "per_axis", tuple(counts.tolist()) if counts.ndim else int(counts))
-        object.__setattr__(self, "width", float(self.width))
+        self._set(per_axis=tuple(counts.tolist()) if counts.ndim else int(counts))
+        self._set(width=as_parameter(self.width))
 
     @property
     def grid(self) -> list[int]:
         """The number of bumps along each varying column."""
-        return np.broadcast_to(self.per_axis, self.box.shape[1])[self.varying].tolist()
+        counts = self.per_axis
+        return [counts if isinstance(counts, int) else counts[j] for j in self.varying]
 
-    def __call__(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
-        obs = as_float(obs)
-        phi = jnp.ones_like(obs[..., :1])
+    def apply(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
+        phi, sharpness = jnp.ones_like(obs[..., :1]), jnp.asarray(0.5 / self.width**2, obs.dtype)
         # The grid is separable, so a state costs the sum of the counts in exponentials.
         for unit, count in zip(self._unit(obs), self.grid, strict=True):
             at = jnp.clip(unit, 0, 1)[..., None] * (count - 1)
             centres = jax.lax.broadcasted_iota(obs.dtype, (*unit.shape, count), unit.ndim)
             # Measured from the nearest centre, so that narrow bumps cannot all underflow.
-            bumps = jnp.exp(((at - at.round()) ** 2 - (at - centres) ** 2) / (2 * self.width**2))
+            bumps = jnp.exp(((at - at.round()) ** 2 - (at - centres) ** 2) * sharpness)
             bumps /= bumps.sum(-1, keepdims=True)
             phi = outer(phi, bumps)
         return phi

@@ -2,18 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from gtdella_jax.errors import SettingError
-from gtdella_jax.features.base import Boxed, as_tuples, require_count
+from gtdella_jax.features.base import Boxed, as_parameter
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Polynomial(Boxed):
     """Products of Legendre polynomials, up to a total degree.
 
@@ -22,14 +22,15 @@ class Polynomial(Boxed):
         interactions: Whether a feature may involve several columns.
     """
 
+    name = "polynomial"
     degree: int = 2
     interactions: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count(self, "degree")
+        self._require_count("degree")
 
-    def __call__(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
+    def apply(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
         x = 2 * self._clipped(obs) - 1
         n, one = x.shape[-1], jnp.ones((*x.shape[:-1], 1), x.dtype)
         powers = [jnp.ones_like(x), x]
@@ -54,17 +55,18 @@ class Polynomial(Boxed):
         return f"{'polynomial' if self.interactions else 'additive'}:{self.degree}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fourier(Boxed):
     """cos(π c·x) for x in the unit box, and every c with whole entries from 0 to `order`."""
 
+    name = "fourier"
     order: int = 3
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count(self, "order")
+        self._require_count("order")
 
-    def __call__(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
+    def apply(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
         x = self._clipped(obs)
         waves = list(itertools.product(range(self.order + 1), repeat=x.shape[-1]))
         return jnp.cos(jnp.pi * jnp.matmul(x, jnp.array(waves, x.dtype).T, precision="highest"))
@@ -76,7 +78,7 @@ class Fourier(Boxed):
         return f"fourier:{self.order}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RandomFourier(Boxed):
     """A constant and random cosines, which approximate a Gaussian kernel.
 
@@ -87,26 +89,33 @@ class RandomFourier(Boxed):
         waves: Each cosine's phase and frequencies. `fit` draws them, and the model keeps them.
     """
 
+    name = "random-fourier"
+    parameters = (*Boxed.parameters, "waves")
     count: int = 100
     scale: float = 0.25
     seed: int = 0
-    waves: Sequence[Sequence[float]] | None = None
+    waves: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count(self, "count", most=10**5)
+        self._require_count("count", most=10**5)
         if not 0 < self.scale < math.inf:
             raise SettingError(f"scale must be positive, not {self.scale}")
         waves = self.waves
         if waves is None and self.low is not None:
             rng, n = np.random.default_rng(self.seed), len(self.varying)
             frequencies = rng.normal(0, 1 / self.scale / math.sqrt(n or 1), (self.count, n))
-            drawn = np.column_stack([rng.uniform(0, 2 * np.pi, self.count), frequencies])
-            drawn[0] = 0
-            waves = drawn.tolist()
-        object.__setattr__(self, "waves", as_tuples(waves))
+            waves = np.column_stack([rng.uniform(0, 2 * np.pi, self.count), frequencies])
+            waves[0] = 0
+        self._set(waves=as_parameter(waves))
 
-    def __call__(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
+    def tree_flatten(self) -> tuple[list, tuple]:
+        # Once the waves are drawn, how they were drawn is no reason to compile again.
+        children, fixed = super().tree_flatten()
+        spent = () if self.used is None else ("scale", "seed")
+        return children, tuple(item for item in fixed if item[0] not in spent)
+
+    def apply(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
         x = self._clipped(obs)
         x = jnp.concatenate([jnp.ones((*x.shape[:-1], 1), x.dtype), x], -1)
         return jnp.cos(jnp.matmul(x, jnp.array(self.waves, x.dtype).T, precision="highest"))

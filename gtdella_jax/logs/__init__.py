@@ -1,6 +1,10 @@
-"""Logged transitions from many tasks, checked once and then read as often as needed."""
+"""Logged transitions from many tasks, checked once and then read as often as needed.
+
+`logs.read` makes them from files. This folder imports only the pure core.
+"""
 
 from gtdella_jax.logs.build import from_arrays, from_chunks
-from gtdella_jax.logs.types import Chunk, Logs, Rows
+from gtdella_jax.logs.logs import Logs, require_logs
+from gtdella_jax.logs.rows import Chunk, Rows
 
-__all__ = ["Chunk", "Logs", "Rows", "from_arrays", "from_chunks"]
+__all__ = ["Chunk", "Logs", "Rows", "from_arrays", "from_chunks", "require_logs"]

@@ -7,10 +7,12 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from gtdella_jax.errors import LogsError
+from gtdella_jax.logs.census import Census, take_census
+from gtdella_jax.logs.logs import Logs
 from gtdella_jax.logs.pairing import Pairing
+from gtdella_jax.logs.rows import Chunk
 from gtdella_jax.logs.steps import check, pick
 from gtdella_jax.logs.timing import arrange
-from gtdella_jax.logs.types import Chunk, Logs
 
 
 def from_arrays(
@@ -18,17 +20,9 @@ def from_arrays(
     task: Any,
     obs: ArrayLike,
     reward: ArrayLike,
-    next_obs: ArrayLike | None = None,
-    terminated: ArrayLike | None = None,
-    truncated: ArrayLike | None = None,
-    episode: ArrayLike | None = None,
-    action: ArrayLike | None = None,
-    ratio: ArrayLike | None = None,
-    behaviour: ArrayLike | None = None,
-    target: ArrayLike | None = None,
-    time: ArrayLike | None = None,
     gamma: ArrayLike | Mapping[Any, float],
     obs_names: Sequence[str] | None = None,
+    **optional: ArrayLike | None,
 ) -> Logs:
     """Check flat rows from any number of tasks, and copy them into `Logs`.
 
@@ -36,6 +30,10 @@ def from_arrays(
         task: Each row's task, or one id for all. Ids are text: 7 and "7" are one task.
         obs: Observations, [n, obs_dim] or [n].
         reward: The reward that followed each observation.
+        gamma: The discount: one number, a mapping by task, or a value for each row.
+        obs_names: Names for the observation columns.
+
+    Optional columns:
         next_obs: The next observations. By default, the next row of the same task and episode;
             a row that has none and is not terminal is dropped and counted.
         terminated: Where the episode ended for good, so that nothing more is earned.
@@ -46,20 +44,18 @@ def from_arrays(
         behaviour, target: Or the two policies' probabilities or densities of the logged action.
         time: Numbers or dates, by which each episode is sorted. A wait of over 1.5 times the
             task's median ends a trajectory.
-        gamma: The discount: one number, a mapping by task, or a value for each row.
-        obs_names: Names for the observation columns.
 
     >>> from_arrays(task="a", obs=[0.0, 1.0, 2.0], reward=[1, 1, 1], gamma=0.9).dropped
     {'no successor': 1}
     """
-    columns = {name: value for name, value in locals().items() if name != "obs_names"}
+    columns = {"task": task, "obs": obs, "reward": reward, "gamma": gamma, **optional}
     numbers: dict[str, int] = {}
     steps, pairing = check(columns, numbers, obs_names), Pairing(numbers)
     if steps.time is not None:
         order, gap = arrange(list(numbers), steps.task, steps.episode, steps.time)
         steps = pick(steps._replace(gap=gap), slice(None) if order is None else order)
     chunks = tuple(pairing.feed(steps))
-    return finished(chunks, pairing, obs_names)
+    return finished(chunks, take_census(chunks), pairing, obs_names)
 
 
 def from_chunks(
@@ -71,8 +67,8 @@ def from_chunks(
     """Logs too large for memory. A task's rows continue from one chunk to the next.
 
     Args:
-        source: Gives the same chunks at every call, for the logs are read several times. Each is
-            a mapping of `from_arrays`' keywords, other than `time`.
+        source: Gives the same chunks at every call, for the logs are read once here and twice
+            by `fit`. Each is a mapping of `from_arrays`' keywords, other than `time`.
         gamma: The discount, unless the chunks have it.
         obs_names: Names for the observation columns.
 
@@ -86,17 +82,17 @@ def from_chunks(
         raise LogsError("source must be a function that gives the chunks afresh at every call")
     stream, numbers = _Stream(source, gamma, obs_names), dict[str, int]()
     pairing = Pairing(numbers)
-    rows = sum(len(chunk.rows.reward) for chunk in stream.read(pairing, numbers))
-    return finished(_Stream(source, gamma, obs_names, rows) if rows else (), pairing, obs_names)
+    census = take_census(stream.read(pairing, numbers))
+    return finished(_Stream(source, gamma, obs_names, pairing.rows), census, pairing, obs_names)
 
 
-def finished(chunks: Iterable[Chunk], pairing: Pairing, obs_names: Sequence[str] | None) -> Logs:
+def finished(
+    chunks: Iterable[Chunk], census: Census, pairing: Pairing, obs_names: Sequence[str] | None
+) -> Logs:
     """The logs of these chunks, which `pairing` has made."""
     pairing.finish()
-    if (first := next(iter(chunks), None)) is None:
-        raise LogsError("no row has a successor; give next_obs, or consecutive rows of each task")
     names = None if obs_names is None else tuple(map(str, obs_names))
-    return Logs(chunks, pairing.rows, first.rows.obs.shape[1], names, dict(pairing.dropped))
+    return Logs(chunks, census, names, dict(pairing.dropped))
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gtdella_jax.logs.rows import Chunk, Rows
 from gtdella_jax.logs.steps import Steps, concatenate, pick, require_alike
-from gtdella_jax.logs.types import Chunk, Rows
 
 CHUNK_ROWS = 2**18
 
@@ -79,7 +79,14 @@ class Pairing:
         self.rows += int(kept.sum())
         discount = np.where(steps.terminated, 0, steps.gamma)
         rows = Rows(
-            steps.obs, steps.reward, next_obs, steps.terminated, discount, steps.ratio, follows
+            steps.obs,
+            steps.reward,
+            next_obs,
+            steps.terminated,
+            discount,
+            steps.ratio,
+            follows,
+            steps.time,
         )
         columns = steps.task, steps.gamma, rows, steps.action
         return self._chunks(*(columns if kept.all() else pick(columns, kept)))

@@ -1,47 +1,17 @@
 """Some of the rows of logs."""
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from gtdella_jax.logs.logs import Logs
+from gtdella_jax.logs.rows import Chunk, Span
 from gtdella_jax.logs.steps import pick
-from gtdella_jax.logs.types import Chunk, Logs
-
-
-@dataclass(frozen=True)
-class Span:
-    """A task's rows from `start` up to `stop`, to be given as the task `name`."""
-
-    name: str
-    start: int
-    stop: int
-
-
-def lengths(logs: Logs) -> dict[str, int]:
-    """Each task's number of rows, in order of arrival."""
-    found: dict[str, int] = {}
-    for chunk in logs:
-        for name, count in zip(chunk.tasks, chunk.counts.tolist(), strict=True):
-            found[name] = found.get(name, 0) + count
-    return found
 
 
 def select(logs: Logs, spans: Mapping[str, Sequence[Span]]) -> Logs:
     """Only these spans, which are listed in order under the task that they come from."""
-    rows = sum(span.stop - span.start for own in spans.values() for span in own)
-    return dataclasses.replace(logs, chunks=Rereading(lambda: _selected(logs, spans)), rows=rows)
-
-
-@dataclass(frozen=True)
-class Rereading:
-    """Chunks from a function that gives them afresh."""
-
-    read: Callable[[], Iterator[Chunk]]
-
-    def __iter__(self) -> Iterator[Chunk]:
-        return self.read()
+    return logs.remade(lambda: _selected(logs, spans))
 
 
 def _selected(logs: Logs, spans: Mapping[str, Sequence[Span]]) -> Iterator[Chunk]:

@@ -1,12 +1,11 @@
 """Recognising rows that were fed before, without keeping them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gtdella_jax.logs.parts import Span
-from gtdella_jax.logs.types import Logs, Rows
+from gtdella_jax.logs.rows import Chunk, Rows, Span
 
 # Fewer rows than this can repeat by chance.
 WINDOW = 16
@@ -101,21 +100,35 @@ class Scan:
         return any(not any(a < end <= b for a, b in self._whole) for end in self._tails)
 
 
-def scan(logs: Logs, earlier: Mapping[str, Sequence[Visit]]) -> dict[str, Scan]:
-    """Each task's rows, set against its earlier visits."""
+def scan(chunks: Iterable[Chunk], earlier: Mapping[str, Sequence[Visit]]) -> dict[str, Scan]:
+    """The rows of these tasks, set against their earlier visits."""
     scans = {name: Scan(visits) for name, visits in earlier.items()}
-    for chunk in logs:
-        hashes = _hashes(chunk.rows)
+    for chunk in chunks if scans else ():
+        found = hashes(chunk.rows)
         for name, rows in chunk.spans():
-            scans[name].read(hashes[rows])
+            if name in scans:
+                scans[name].read(found[rows])
     return scans
 
 
-def _hashes(rows: Rows) -> np.ndarray:
-    odd = _mixed(np.arange(1, rows.obs.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
-    obs, reward = (np.ascontiguousarray(x).view(np.uint64) for x in (rows.obs, rows.reward))
+def hashes(rows: Rows) -> np.ndarray:
+    """A hash of each row's state and reward."""
+    reward = np.ascontiguousarray(rows.reward).view(np.uint64)
+    return _mixed(_folded(rows.obs) + _mixed(reward + np.uint64(1)))
+
+
+def digest(rows: Rows, salts: np.ndarray) -> int:
+    """The sum of the rows' hashes of all that `hashes` leaves out, each mixed with its salt."""
+    rest = [rows.discount, rows.ratio, rows.follows, *([] if rows.time is None else [rows.time])]
+    return int(
+        _mixed(_mixed(salts + _folded(rows.next_obs)) + _folded(np.column_stack(rest))).sum()
+    )
+
+
+def _folded(matrix: np.ndarray) -> np.ndarray:
+    odd = _mixed(np.arange(1, matrix.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
     # Round numbers differ only in their high bits, most of which a product pushes out.
-    return _mixed(obs.byteswap() @ odd + _mixed(reward + np.uint64(1)))
+    return np.ascontiguousarray(matrix).view(np.uint64).byteswap() @ odd
 
 
 def _mixed(x: np.ndarray) -> np.ndarray:

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from gtdella_jax import _columns
 from gtdella_jax.errors import LogsError
-
-_OPTIONAL = "next_obs terminated truncated episode action ratio behaviour target time"
+from gtdella_jax.logs import checks
+from gtdella_jax.logs.roles import PARTS
 
 
 class Steps(NamedTuple):
@@ -60,57 +59,59 @@ def check(
 ) -> Steps:
     """Check `from_arrays`' keywords. New tasks are added to `numbers`."""
     required = {"task", "obs", "reward", "gamma"}
-    for name in (required - columns.keys()) | (columns.keys() - required - set(_OPTIONAL.split())):
+    for name in (required - columns.keys()) | (columns.keys() - set(PARTS)):
         raise LogsError(f"{name} is missing" if name in required else f"unknown column {name!r}")
-    obs = _columns.matrix("obs", columns["obs"])
+    obs = checks.matrix("obs", columns["obs"])
     n, obs_dim = obs.shape
     if n == 0 or obs_dim == 0:
         raise LogsError(f"obs is empty: it has {n} rows and {obs_dim} columns")
     if obs_names is not None and len(obs_names) != obs_dim:
         raise LogsError(f"obs has {obs_dim} columns, but obs_names has {len(obs_names)} names")
-    table = _columns.Table(*_columns.ids("task", columns["task"], n))
-    table.require_finite("obs", obs, obs_names)
-    terminated = table.flags("terminated", columns.get("terminated"))
+    checker = checks.Checker(*checks.ids("task", columns["task"], n))
+    checker.require_finite("obs", obs, obs_names)
+    terminated = checker.flags("terminated", columns.get("terminated"))
 
     if (next_obs := columns.get("next_obs")) is not None:
-        next_obs = _columns.matrix("next_obs", next_obs)
+        next_obs = checks.matrix("next_obs", next_obs)
         if next_obs.shape != obs.shape:
             raise LogsError(f"next_obs has shape {next_obs.shape}, but obs has {obs.shape}")
         # What follows a termination is never used, so it may be missing.
-        table.require_finite("next_obs", next_obs, obs_names, ignore=terminated)
+        checker.require_finite("next_obs", next_obs, obs_names, ignore=terminated)
     if (episode := columns.get("episode")) is not None:
-        names, index = _columns.ids("episode", episode, n)
+        names, index = checks.ids("episode", episode, n)
         episode = np.array([hash(name) for name in names])[index]
     if (time := columns.get("time")) is not None:
         time = np.asarray(time)
         if time.dtype.kind == "M":
             time = (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-        time = table.numbers("time", time)
+        time = checker.numbers("time", time)
     action = columns.get("action")
     return Steps(
-        task=np.array([numbers.setdefault(name, len(numbers)) for name in table.names])[table.task],
+        task=np.array([numbers.setdefault(name, len(numbers)) for name in checker.names])[
+            checker.task
+        ],
         obs=obs,
-        reward=table.numbers("reward", columns["reward"]),
-        gamma=table.gammas(columns["gamma"])[table.task],
-        ratio=_ratios(table, *map(columns.get, ("ratio", "behaviour", "target"))),
+        reward=checker.numbers("reward", columns["reward"]),
+        gamma=checker.gammas(columns["gamma"])[checker.task],
+        ratio=_ratios(checker, *map(columns.get, ("ratio", "behaviour", "target"))),
         terminated=terminated,
-        truncated=table.flags("truncated", columns.get("truncated")),
+        truncated=checker.flags("truncated", columns.get("truncated")),
         gap=np.zeros(n, bool),
         next_obs=next_obs,
         episode=episode,
         time=time,
-        action=None if action is None else table.per_row("action", np.asarray(action)),
+        action=None if action is None else checker.per_row("action", np.asarray(action)),
     )
 
 
-def _ratios(table: _columns.Table, ratio: Any, behaviour: Any, target: Any) -> np.ndarray:
+def _ratios(checker: checks.Checker, ratio: Any, behaviour: Any, target: Any) -> np.ndarray:
     if behaviour is None and target is None:
-        ratio = np.ones(len(table.task)) if ratio is None else table.numbers("ratio", ratio)
-        table.require("ratio", ratio, ratio >= 0, "it cannot be negative")
+        ratio = np.ones(len(checker.task)) if ratio is None else checker.numbers("ratio", ratio)
+        checker.require("ratio", ratio, ratio >= 0, "it cannot be negative")
         return ratio
     if behaviour is None or target is None or ratio is not None:
         raise LogsError("give both the behaviour and the target probabilities, or else ratio alone")
-    behaviour, target = table.numbers("behaviour", behaviour), table.numbers("target", target)
-    table.require("behaviour", behaviour, behaviour > 0, "a logged action's must be positive")
-    table.require("target", target, target >= 0, "it cannot be negative")
+    behaviour, target = checker.numbers("behaviour", behaviour), checker.numbers("target", target)
+    checker.require("behaviour", behaviour, behaviour > 0, "a logged action's must be positive")
+    checker.require("target", target, target >= 0, "it cannot be negative")
     return target / behaviour

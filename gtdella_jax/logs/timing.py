@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gtdella_jax._columns import CellError
+from gtdella_jax.logs.checks import CellError
 
 # A wait this many times a task's usual one is a gap.
 _GAP = 1.5

@@ -9,26 +9,27 @@ from gtdella_jax.shrinkage.evidence import (
     Errors,
     Evidence,
     Noise,
-    empty_evidence,
+    State,
     error_sums,
     evidence,
     noise_sums,
 )
-from gtdella_jax.shrinkage.library import advance, fit, learn, start
+from gtdella_jax.shrinkage.library import advance, fit, learn, schedule, start
 from gtdella_jax.shrinkage.prior import Pool, Prior, parts, pool
-from gtdella_jax.shrinkage.tallies import Tally, merge, tally
+from gtdella_jax.shrinkage.tallies import Library, Tally, merge, tally
 from gtdella_jax.shrinkage.task import Estimate, estimate, posterior
 
 __all__ = [
     "Errors",
     "Estimate",
     "Evidence",
+    "Library",
     "Noise",
     "Pool",
     "Prior",
+    "State",
     "Tally",
     "advance",
-    "empty_evidence",
     "error_sums",
     "estimate",
     "evidence",
@@ -39,6 +40,7 @@ __all__ = [
     "parts",
     "pool",
     "posterior",
+    "schedule",
     "start",
     "tally",
 ]

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float, ScalarLike
 
 from gtdella_jax import td
@@ -38,6 +37,13 @@ class Noise(NamedTuple):
     rows: Float[Array, "*tasks"]
 
 
+class State(NamedTuple):
+    """What the estimator keeps of a task besides its moments."""
+
+    errors: Errors
+    noise: Noise
+
+
 class Evidence(NamedTuple):
     """One task. All but `gamma` merge by addition, and a task of zeros is padding."""
 
@@ -45,13 +51,6 @@ class Evidence(NamedTuple):
     errors: Errors
     noise: Noise
     gamma: Float[Array, "*tasks"]
-
-
-def empty_evidence(d: int, dtype: DTypeLike = float) -> Evidence:
-    """A task with no rows."""
-    zero, vector, square = (jnp.zeros((d,) * axes, dtype) for axes in range(3))
-    noise = Noise(square, zero, zero, zero, zero)
-    return Evidence(td.empty_moments(d, dtype), Errors(zero, vector, square), noise, zero)
 
 
 @precise
@@ -78,7 +77,7 @@ def noise_sums(
     error = rows.ratio * (rows.reward - feature_difference(rows) @ theta)
     # The extra column of ones makes the same recursion count the pairs.
     terms = jnp.column_stack([error[:, None] * rows.eligibility, rows.mask.astype(theta.dtype)])
-    memory = jnp.asarray(1 - 1 / jnp.maximum(jnp.sqrt(length) / 2, 1), theta.dtype)
+    memory = jnp.asarray(1 - 1 / jnp.sqrt(jnp.maximum(length / 4, 1)), theta.dtype)
     carried = jnp.where(rows.mask, jnp.where(rows.follows, memory, 0), 1)
 
     def advance(trace: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -97,7 +96,7 @@ def evidence(rows: td.Transitions, theta: Float[Array, " d"] | None = None) -> E
     """One task's evidence. Without an estimate `theta`, the noise's shape is left unknown."""
     rows = without_padding(rows)
     moments = td.moments(rows)
-    noise = empty_evidence(rows.phi.shape[-1], rows.phi.dtype).noise
+    noise = Noise(jnp.zeros_like(moments.sum_c), *[jnp.zeros_like(moments.rows)] * 4)
     if theta is not None:
         noise, _ = noise_sums(rows, theta, moments.rows)
     return Evidence(moments, error_sums(rows), noise, rows.discount.max())

@@ -1,8 +1,11 @@
 """The library step: a new prior from a tally of the tasks."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ScalarLike
 
 from gtdella_jax import _lapack, td
 from gtdella_jax._linalg import damped_inverse, inverse_root, sandwich
@@ -14,9 +17,11 @@ from gtdella_jax.shrinkage.spectrum import split
 from gtdella_jax.shrinkage.tallies import NoiseTally, Tally, tally
 from gtdella_jax.shrinkage.task import Estimate, estimate
 
-# Rounds before the noise's shape is measured, and after.
-FIRST_ROUNDS = 4
-SECOND_ROUNDS = 6
+L = TypeVar("L")
+T = TypeVar("T")
+
+# Rounds before the noise's shape is measured, and after. Only the last few need all the tasks.
+_FIRST_ROUNDS, SECOND_ROUNDS, _FULL_ROUNDS = 4, 6, 3
 _MAX_HEAVINESS = 30
 # Until the noise is measured, assume that it has heavy tails.
 _UNMEASURED_HEAVINESS = 10
@@ -25,7 +30,8 @@ _UNMEASURED_HEAVINESS = 10
 @precise
 def start(pooled: Pool) -> Prior:
     """A vague prior around the pooled LSTD solution."""
-    a, b, c, gamma, reward_square = (total / nonzero(pooled.weight) for total in pooled[2:])
+    means = jax.tree.map(lambda total: total / nonzero(pooled.weight), pooled)
+    a, b, c, gamma, reward_square = means.a, means.b, means.c, means.gamma, means.reward_square
     one = jnp.ones_like(gamma)
     mean = td.solve_exact(td.exact_moments(a, b, c, jnp.zeros_like(b))).theta
     whiten, unwhiten, seen = _white_frame(c)
@@ -56,19 +62,17 @@ def advance(prior: Prior, sums: Tally) -> Prior:
     If the arithmetic fails, `prior` comes back unchanged.
     """
     count = nonzero(sums.pool.tasks)
-    score, slope, scatter, precision, unevenness = (total / count for total in sums[2:7])
+    means = jax.tree.map(lambda total: total / count, sums)
     # In these coordinates the mean precision Q̄ is the identity.
-    out, into, live = inverse_root(precision)
-    score, slope, scatter, unevenness = (
-        score @ out,
-        *(sandwich(out.T, matrix) for matrix in (slope, scatter, unevenness)),
-    )
+    out, into, live = inverse_root(means.precision)
+    score, slope = means.score @ out, sandwich(out.T, means.slope)
+    scatter, unevenness = sandwich(out.T, means.scatter), sandwich(out.T, means.unevenness)
     shift = out @ (damped_inverse(slope, 1e-2) @ score)
     uncertainty = out @ out.T / count
 
     # The step treats the tasks as equals that tell as much about P as the real ones. With the
     # covariance of such a task as the identity, `noise` is what it has besides P.
-    values, vectors = _lapack.eigh(unevenness)
+    values, vectors, _ = _lapack.eigh(unevenness)
     stretch = jnp.maximum(values, 1) ** 0.25
     to_equal = vectors @ (stretch[:, None] * vectors.T) * live[None, :]
     from_equal = vectors @ (vectors.T / stretch[:, None]) * live[None, :]
@@ -77,7 +81,7 @@ def advance(prior: Prior, sums: Tally) -> Prior:
     scatter = identity + sandwich(from_equal, centred - identity)
     out, into = out @ from_equal, to_equal @ into
     spread = prior.loadings @ prior.loadings.T + prior.residual
-    values, vectors = _lapack.eigh(identity - sandwich(into, spread))
+    values, vectors, _ = _lapack.eigh(identity - sandwich(into, spread))
     noise = sandwich(identity @ vectors, jnp.diag(jnp.maximum(values, epsilon(values) ** 0.5)))
     shapes = jax.vmap(sandwich, (None, 0))(into, _residual_shapes(prior))
     found = split(scatter, noise, shapes, sums.pool.tasks, live)
@@ -106,9 +110,24 @@ def advance(prior: Prior, sums: Tally) -> Prior:
     return select(all_finite(new) & (sums.pool.tasks > 0), new, prior)
 
 
-def learn(prior: Prior, tasks: Evidence, rounds: int) -> Prior:
+@jax.jit
+def learn(prior: Prior, tasks: Evidence, rounds: ScalarLike) -> Prior:
     """Alternate `tally` and `advance` on stacked tasks."""
     return jax.lax.fori_loop(0, rounds, lambda _, old: advance(old, tally(old, tasks)), prior)
+
+
+def schedule(
+    library: L, tasks: T, rounds: Callable[[L, T, int, bool], L], measure: Callable[[L, T], T]
+) -> tuple[L, T]:
+    """The order of a whole fit, from a library that `start` has begun.
+
+    `rounds(library, tasks, count, sample)` advances the library, from a fair sample of the tasks
+    if `sample` allows it. `measure(library, tasks)` adds the noise at their estimates.
+    """
+    library = rounds(library, tasks, _FIRST_ROUNDS, True)
+    tasks = measure(library, tasks)
+    library = rounds(library, tasks, SECOND_ROUNDS - _FULL_ROUNDS, True)
+    return rounds(library, tasks, _FULL_ROUNDS, False), tasks
 
 
 def fit(rows: td.Transitions) -> tuple[Prior, Estimate]:
@@ -121,11 +140,13 @@ def fit(rows: td.Transitions) -> tuple[Prior, Estimate]:
     >>> [round(float(theta), 1) for theta in found.theta[:, 0]]
     [2.0, 4.0, 6.0]
     """
-    estimates = jax.vmap(estimate, (None, 0))
-    tasks = jax.vmap(evidence)(rows)
-    prior = learn(start(pool(tasks)), tasks, FIRST_ROUNDS)
-    tasks = jax.vmap(evidence)(rows, estimates(prior, tasks).theta)
-    prior = learn(prior, tasks, SECOND_ROUNDS)
+    estimates, tasks = jax.jit(jax.vmap(estimate, (None, 0))), jax.vmap(evidence)(rows)
+    prior, tasks = schedule(
+        start(pool(tasks)),
+        tasks,
+        lambda prior, tasks, count, _: learn(prior, tasks, count),
+        lambda prior, tasks: jax.vmap(evidence)(rows, estimates(prior, tasks).theta),
+    )
     return prior, estimates(prior, tasks)
 
 

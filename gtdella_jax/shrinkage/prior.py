@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
 from gtdella_jax.shrinkage.evidence import Evidence
-from gtdella_jax.shrinkage.sparsity import Sparsity, dense
+from gtdella_jax.shrinkage.sparsity import Sparsity
 from gtdella_jax.shrinkage.trust import gross_sizes, trust
 
 # A task of this many rows a feature has half the say in the pool of an endless one.
@@ -54,13 +53,6 @@ class Prior(NamedTuple):
     uncertainty: Float[Array, "*libraries d d"]
     sparsity: Sparsity
     tasks: Float[Array, "*libraries"]
-
-
-def empty_prior(d: int, dtype: DTypeLike) -> Prior:
-    """Zeros in a prior's shapes."""
-    zero, vector, square = (jnp.zeros((d,) * axes, dtype) for axes in range(3))
-    typical = square, square, square, zero, zero, zero
-    return Prior(vector, *typical, square, square, square, square, square, dense(d, dtype), zero)
 
 
 @precise

@@ -36,7 +36,7 @@ def split(scatter: Array, noise: Array, shapes: Array, tasks: Array, live: Array
 
     def spectrum(sizes: Array) -> tuple[Array, Array, Array, Array]:
         whiten, unwhiten, _ = inverse_root(noise + jnp.tensordot(sizes, shapes, 1) + idle, 0.0)
-        values, vectors = _lapack.eigh(sandwich(whiten.T, scatter))
+        values, vectors, _ = _lapack.eigh(sandwich(whiten.T, scatter))
         values, vectors = values[::-1], vectors[:, ::-1]
         # A quarter of the draws stay with the residual, so that its size can be estimated.
         allowed = jnp.arange(1, len(values) + 1) <= 0.75 * draws

@@ -1,10 +1,9 @@
 """The first half of the library step: additive statistics of a batch of tasks under the prior."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from gtdella_jax import _lapack
@@ -14,6 +13,9 @@ from gtdella_jax.shrinkage.evidence import Evidence
 from gtdella_jax.shrinkage.prior import Pool, Prior, cleaned, pool, pool_weights
 from gtdella_jax.shrinkage.trust import DISTANCE, SURPRISE, gross_sizes, trust
 from gtdella_jax.shrinkage.view import noise_covariance, pilot, system, view
+
+# The tasks in one tally, among which outliers are judged.
+BATCH = 64
 
 
 class NoiseTally(NamedTuple):
@@ -67,13 +69,17 @@ class Tally(NamedTuple):
     trust: Float[Array, " batch"]
 
 
-def empty_tally(d: int, batch: int, dtype: DTypeLike) -> Tally:
-    """The tally of no tasks."""
-    zero, vector, square = (jnp.zeros((d,) * axes, dtype) for axes in range(3))
-    pooled = Pool(zero, zero, square, vector, square, zero, zero)
-    noise = NoiseTally(square, zero, zero, zero, zero, zero, zero)
-    sample = jnp.zeros((batch, d), dtype), jnp.zeros(batch, dtype)
-    return Tally(pooled, noise, vector, square, square, square, square, *sample)
+class Library(NamedTuple):
+    """The prior, and the round in progress.
+
+    Batch j of a round is every `stride`-th member from the j-th on, and `tally` adds up the
+    first `done` batches.
+    """
+
+    prior: Prior
+    tally: Tally
+    stride: Any
+    done: Any
 
 
 def merge(first: Tally, second: Tally) -> Tally:
@@ -163,7 +169,7 @@ def _score(prior: Prior, task: Evidence) -> _Scored:
         slope=to_score @ seen.own_a @ seen.from_white,
         precision=sandwich(to_score, expected),
         surprise=seen.y @ _lapack.solve(expected, seen.y),
-        directions=(seen.frame.root > 0).sum(dtype=variance.dtype),
+        directions=seen.frame.observed.sum(dtype=variance.dtype),
         error=jnp.maximum(seen.errors[0], seen.floor),
         noise=noise,
     )

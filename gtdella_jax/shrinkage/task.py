@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, ScalarLike
 
 from gtdella_jax import _lapack
 from gtdella_jax._linalg import damped_inverse, sandwich
@@ -60,11 +60,19 @@ def estimate(prior: Prior, task: Evidence) -> Estimate:
 
 
 @precise
-def posterior(prior: Prior, task: Evidence) -> tuple[Estimate, Float[Array, "d d"]]:
-    """`estimate`, and the covariance of the error in its θ about the task's TD fixed point."""
+def posterior(
+    prior: Prior, task: Evidence, wanted: ScalarLike = True
+) -> tuple[Estimate, Float[Array, "d d"]]:
+    """`estimate`, and the covariance of the error in its θ about the task's TD fixed point.
+
+    Unless it is `wanted` the covariance is zero, so that one compiled program serves both needs.
+    """
     seen = view(prior, task, prior.heaviness)
     mixture = _mixture(prior, seen)
-    return _averaged(prior, seen, mixture), _covariance(prior, task, seen, mixture)
+    covariance = jax.lax.cond(
+        wanted, lambda: _covariance(prior, task, seen, mixture), lambda: jnp.zeros_like(prior.c)
+    )
+    return _averaged(prior, seen, mixture), covariance
 
 
 def _averaged(prior: Prior, seen: View, mixture: _Mixture) -> Estimate:
@@ -77,7 +85,7 @@ def _averaged(prior: Prior, seen: View, mixture: _Mixture) -> Estimate:
     mean, basis = parts(prior)
     residual = theta - mean - basis @ code
     status = jnp.maximum(
-        flag((seen.frame.root == 0).any(), Status.RANK_DEFICIENT),
+        flag(~seen.frame.observed.all(), Status.RANK_DEFICIENT),
         flag(~all_finite(residual), Status.NOT_FINITE),
     )
     return Estimate(theta, code, residual, mixture.weights[:_STRANGERS].sum(), status)
@@ -93,7 +101,7 @@ def _covariance(prior: Prior, task: Evidence, seen: View, mixture: _Mixture) -> 
     mean = mixture.weights @ mixture.offsets
 
     # A lone task that is fitted exactly shows nothing of its noise, which may be all its reward.
-    exact = (prior.tasks < 1.5) & (seen.rows <= (seen.frame.root > 0).sum())
+    exact = (prior.tasks < 1.5) & (seen.rows <= seen.frame.observed.sum())
     least = jnp.where(exact, task.errors.reward_reward / nonzero(seen.rows), 0)
 
     def under(spread: Array, variance: Array, offset: Array, more: Array) -> Array:
@@ -134,7 +142,7 @@ def _hypotheses(prior: Prior, seen: View) -> tuple[Array, Array]:
 
 def _mixture(prior: Prior, seen: View) -> _Mixture:
     spreads, variances = _hypotheses(prior, seen)
-    spare_rows = jnp.maximum(seen.rows - (seen.frame.root > 0).sum(), 0)
+    spare_rows = jnp.maximum(seen.rows - seen.frame.observed.sum(), 0)
     basis = seen.from_white @ prior.loadings[:, : len(prior.sparsity.offset)]
     columns = jnp.column_stack([seen.y, seen.a @ basis])
 

@@ -30,7 +30,9 @@ class Frame(NamedTuple):
     Attributes:
         to_theta: θ = to_theta · coordinates.
         from_theta: Its inverse.
-        root: The square roots of the task's C, which is diagonal; 0 where it has no rows.
+        root: The square root of the task's C, which is diagonal.
+        equations: Takes b to equations of unit size; its rows are 0 where the task has no rows.
+        observed: The directions that the task has visited.
         novel: The directions that the task has visited and the library has not.
         ridge: What was added to the library's diagonal to make it invertible.
     """
@@ -38,6 +40,8 @@ class Frame(NamedTuple):
     to_theta: Array
     from_theta: Array
     root: Array
+    equations: Array
+    observed: Array
     novel: Array
     ridge: Array
 
@@ -89,21 +93,29 @@ class View(NamedTuple):
 def joint_frame(library_c: Array, task_c: Array) -> Frame:
     """Diagonalise both matrices at once. Either may be singular."""
     eps, eye = epsilon(task_c), jnp.eye(len(task_c), dtype=task_c.dtype)
-    size = nonzero(jnp.sqrt(jnp.diagonal(library_c + task_c)))
+    size = jnp.sqrt(nonzero(jnp.diagonal(library_c + task_c)))
     scale, ridge = jnp.outer(size, size), eps ** (9 / 16)
     factor, inverse = _lapack.half_solve((library_c + task_c) / scale + ridge * eye, eye)
-    share, vectors = _lapack.eigh(sandwich(inverse, task_c / scale))
+    share, vectors, _ = eigen = _lapack.eigh(sandwich(inverse, task_c / scale))
     to_theta = inverse.T @ vectors / size[:, None]
 
     rounding = (jnp.sqrt(jnp.diagonal(task_c)) @ jnp.abs(to_theta)) ** 2 + len(eye)
     observed = share > 30 * eps * rounding
     ridge_share = ridge * (size**2 @ to_theta**2)
     novel = observed & (1 - share < 2 * ridge_share + eps ** (3 / 8))
-    stretch = jnp.sqrt(jnp.where(novel, share, jnp.where(observed, 1 - share, 1)))
+
+    def stretch(share: Array) -> Array:
+        return jnp.sqrt(jnp.where(novel, share, jnp.where(observed, 1 - share, 1)))
+
+    def own(share: Array, power: float) -> Array:
+        return jnp.where(observed, jnp.where(observed, share, 1) ** power, 0)
+
     return Frame(
-        to_theta=to_theta / stretch[None, :],
-        from_theta=stretch[:, None] * ((factor @ vectors) * size[:, None]).T,
-        root=jnp.sqrt(jnp.where(observed, share, 0)) / stretch,
+        to_theta=to_theta @ eigen.mapped(lambda x: 1 / stretch(x)),
+        from_theta=eigen.mapped(stretch) @ ((factor @ vectors) * size[:, None]).T,
+        root=eigen.mapped(lambda x: own(x, 0.5) / stretch(x)),
+        equations=eigen.mapped(lambda x: own(x, -0.5)) @ to_theta.T,
+        observed=observed,
         novel=novel,
         ridge=ridge * size**2,
     )
@@ -115,9 +127,8 @@ def view(prior: Prior, task: Evidence, caution: Array) -> View:
     frame = joint_frame(prior.c, moments.c)
     d, rows, n = len(prior.mean), moments.rows, nonzero(moments.rows)
     eye, into = jnp.eye(d, dtype=prior.mean.dtype), frame.to_theta.T
-    observed, known = frame.root > 0, ~frame.novel
+    observed, known, equations = frame.observed, ~frame.novel, frame.equations
     both_known = known[:, None] & known[None, :]
-    equations = jnp.where(observed, 1 / nonzero(frame.root), 0)[:, None] * into
 
     def pooled(matrix: Array) -> Array:
         return jnp.where(both_known, sandwich(into, matrix + jnp.diag(frame.ridge)), eye)
@@ -125,7 +136,7 @@ def view(prior: Prior, task: Evidence, caution: Array) -> View:
     # A = C − γE[φφ′ᵀ], so its part beyond the identity scales with the discount.
     dynamics = eye - task.gamma / nonzero(prior.gamma) * (eye - pooled(prior.a))
     own_a = equations @ moments.a @ frame.to_theta
-    expected_a = jnp.where(both_known, frame.root[:, None] * dynamics, own_a)
+    expected_a = jnp.where(both_known, frame.root @ dynamics, own_a)
     own_share = 1 - 1 / (1 + rows / (_OWN_A_ROWS * d)) ** 2
     instrument_share = 1 - 1 / (1 + (rows / (_OWN_INSTRUMENT_ROWS * d)) ** 2)
 

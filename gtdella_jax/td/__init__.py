@@ -8,7 +8,7 @@ from gtdella_jax.td.data import Transitions, transitions
 from gtdella_jax.td.descent import solve_descent
 from gtdella_jax.td.exact import screen, solve_exact
 from gtdella_jax.td.objective import Solution, assess, gradient, half_hessian, loss, mspbe
-from gtdella_jax.td.sums import Moments, empty_moments, exact_moments, merge, moments
+from gtdella_jax.td.sums import Moments, decay, empty_moments, exact_moments, merge, moments
 from gtdella_jax.td.traces import with_traces
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Solution",
     "Transitions",
     "assess",
+    "decay",
     "empty_moments",
     "exact_moments",
     "gradient",

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Int
 
 from gtdella_jax import _lapack
 from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
@@ -16,7 +16,8 @@ def solve_exact(moments: Moments) -> Solution:
     """Minimise J(θ) = ‖b − Aθ‖², taking the θ of least norm when A is singular.
 
     It never forms Γ, which would square A's condition number. The rank is decided after
-    equilibration, so a feature in small units is not mistaken for a missing one.
+    equilibration, so a feature in small units is not mistaken for a missing one. Its
+    derivative is that at a constant rank.
 
     >>> from gtdella_jax import td
     >>> twins = jnp.ones((1, 2))
@@ -27,24 +28,11 @@ def solve_exact(moments: Moments) -> Solution:
     finite = all_finite(moments)
     # LAPACK's SVD may not return on NaN.
     sound = select(finite, moments, jax.tree.map(jnp.zeros_like, moments))
-    size = jnp.sqrt(jnp.diagonal(sound.c))
-    # Equilibration can scale the far tails of unvisited RBFs up until they swamp the solution.
-    # If J is left high, a second attempt limits the scaling.
-    floors = jnp.array([0, epsilon(size) ** (1 / 3)], size.dtype) * size.max()
-
-    def unsolved(carry: tuple[Solution, Array]) -> Array:
-        best, tried = carry
-        retry = ~(best.loss <= epsilon(size) * sound.b @ sound.b) & (size.min() < floors[1])
-        return (tried == 0) | ((tried == 1) & retry)
-
-    def attempt(carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
-        best, tried = carry
-        found = _solve(sound, jnp.maximum(size, floors[tried]))
-        return select(found.loss < best.loss, found, best), tried + 1
-
+    size = jnp.sqrt(jnp.diagonal(jax.lax.stop_gradient(sound.c)))
+    theta, status = _least_norm(sound.a, sound.b, size)
+    found = Solution(theta, loss(theta, sound), status.astype(jnp.int32))
     none = Solution(0 * size, jnp.full_like(size[0], jnp.inf), jnp.int32(Status.NOT_FINITE))
-    best, _ = jax.lax.while_loop(unsolved, attempt, (none, jnp.int32(0)))
-    return select(finite, best, none)
+    return select(finite & all_finite(found), found, none)
 
 
 @precise
@@ -57,26 +45,57 @@ def screen(moments: Moments) -> Int[Array, ""]:
     return jnp.maximum(flag(~independent, Status.RANK_DEFICIENT), flag(~finite, Status.NOT_FINITE))
 
 
-def _solve(moments: Moments, size: Float[Array, " d"]) -> Solution:
-    a, b = moments.a, moments.b
+@jax.custom_jvp
+def _least_norm(a: Array, right: Array, size: Array) -> tuple[Array, Array]:
+    """A⁺ · right, and a `Status` as a float. `size` is that of each feature."""
+    # Equilibration can scale the far tails of unvisited RBFs up until they swamp the solution.
+    # If much is left unexplained, a second attempt limits the scaling.
+    floors = jnp.array([0, epsilon(size) ** (1 / 3)], size.dtype) * size.max()
+
+    def unsolved(carry: tuple) -> Array:
+        _, left_over, tried = carry
+        retry = ~(left_over <= epsilon(size) * (right**2).sum()) & (size.min() < floors[1])
+        return (tried == 0) | ((tried == 1) & retry)
+
+    def attempt(carry: tuple) -> tuple:
+        best, least, tried = carry
+        found = _equilibrated(a, right, jnp.maximum(size, floors[tried]))
+        left_over = ((right - a @ found[0]) ** 2).sum()
+        return *select(left_over < least, (found, left_over), (best, least)), tried + 1
+
+    none = jnp.zeros_like(right), jnp.full_like(size[0], Status.NOT_FINITE)
+    start = none, jnp.full_like(size[0], jnp.inf), jnp.int32(0)
+    return jax.lax.while_loop(unsolved, attempt, start)[0]
+
+
+@_least_norm.defjvp
+@precise
+def _least_norm_derivative(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """The derivative of a pseudo-inverse of constant rank: Golub and Pereyra (1973)."""
+    (a, right, size), (d_a, d_right, _) = primals, tangents
+    found, status = _least_norm(a, right, size)
+    inverse, _ = _least_norm(a, _lapack.eye_like(a), size)
+    turned = d_a.T @ (inverse.T @ found)
+    singular = inverse @ (inverse.T @ (d_a.T @ (right - a @ found)) - a @ turned) + turned
+    # At full rank that part is zero, and would only add rounding errors.
+    change = inverse @ (d_right - d_a @ found) + jnp.where(status > 0, singular, 0)
+    return (found, status), (change, jnp.zeros_like(status))
+
+
+def _equilibrated(a: Array, right: Array, size: Array) -> tuple[Array, Array]:
     row = nonzero(size)
     # A feature that is active only in successors has a column in A, but no size in C.
     column = nonzero(jnp.maximum(size, jnp.abs(a / row[:, None]).max(0)))
-    left, values, right_t = _lapack.svd(a / jnp.outer(row, column))
-    left, right = left / row[:, None], right_t.T / column[:, None]
-    null = values <= 4 * len(b) * epsilon(a) * jnp.maximum(values[0], 1)
+    inputs, values, outputs = _lapack.svd(a / jnp.outer(row, column))
+    inputs, outputs = inputs / row[:, None], outputs.T / column[:, None]
+    null = values <= 4 * len(a) * epsilon(a) * jnp.maximum(values[0], 1)
 
-    # Equilibration changed both norms; these two projections restore the Euclidean ones.
-    reachable = _project_out(b, left, null)
-    theta = right @ jnp.where(null, 0, (reachable @ left) / nonzero(values))
-    theta = _project_out(theta, right, null)
+    def outside(columns: Array, vectors: Array) -> Array:
+        """The vectors less their parts in the span of the null columns, which come last."""
+        basis = _lapack.orthonormal(columns[:, ::-1]) * null[None, ::-1]
+        return vectors - basis @ (basis.T @ vectors)
 
-    return Solution(theta, loss(theta, moments), flag(null.any(), Status.RANK_DEFICIENT))
-
-
-def _project_out(
-    vector: Float[Array, " d"], columns: Float[Array, "d d"], trailing: Bool[Array, " d"]
-) -> Float[Array, " d"]:
-    """Remove from `vector` its part in the span of the marked last columns."""
-    basis = _lapack.orthonormal(columns[:, ::-1])
-    return vector - basis @ jnp.where(trailing[::-1], vector @ basis, 0)
+    # Equilibration changed both norms; the two projections restore the Euclidean ones.
+    scaled = outputs * jnp.where(null, 0, 1 / nonzero(values))[None, :]
+    found = outside(outputs, scaled @ (inputs.T @ outside(inputs, right)))
+    return found, flag(null.any(), Status.RANK_DEFICIENT).astype(a.dtype)

@@ -40,18 +40,20 @@ def init(theta: Float[Array, " d"]) -> State:
     return State(theta, jnp.zeros_like(theta))
 
 
+def directions(row: Transitions, delta: Array, weighted: Array, u: Array) -> tuple[Array, Array]:
+    """The ways that θ and u move, from the TD error δ and the `weighted` features ρφ."""
+    return (weighted @ u) * feature_difference(row), delta * weighted - u
+
+
 @precise
 def step(
     state: State, row: Transitions, step_size: ScalarLike, aux_step_size: ScalarLike
 ) -> tuple[State, Float[Array, ""]]:
     """Learn from one transition; also return its TD error. Padding changes nothing."""
-    row = without_padding(row)
-    theta, u = state
-    difference = feature_difference(row)
-    delta = row.reward - difference @ theta
-    beta = jnp.where(row.mask, aux_step_size, 0)
-    theta = theta + (step_size * row.ratio * (row.phi @ u)) * difference
-    return State(theta, (1 - beta) * u + (beta * row.ratio * delta) * row.phi), delta
+    row, (theta, u) = without_padding(row), state
+    delta = row.reward - feature_difference(row) @ theta
+    for_theta, for_u = directions(row, delta, row.ratio * row.phi, u)
+    return State(theta + step_size * for_theta, u + row.mask * aux_step_size * for_u), delta
 
 
 def run(state: State, rows: Transitions, step_size: ScalarLike, aux_step_size: ScalarLike) -> State:

@@ -23,6 +23,7 @@ from jaxtyping import Array, Float, ScalarLike
 
 from gtdella_jax._numerics import precise, select
 from gtdella_jax.td.data import Transitions, feature_difference, without_padding
+from gtdella_jax.td.gtd0 import directions as gtd0_directions
 
 # A number, an Optax schedule or an Optax optimiser.
 StepSize = Any
@@ -68,7 +69,7 @@ class Learner:
 
         weights, states = [], []
         for optimizer, direction, old, at in zip(
-            self._optimizers, directions, state.optimizers, state[:2], strict=True
+            self._optimizers, directions, state.optimizers, (state.theta, state.aux), strict=True
         ):
             change, new = optimizer.update(-direction, old, at)
             weights.append(optax.apply_updates(at, change))
@@ -104,11 +105,7 @@ def gtd0(step_size: StepSize, aux_step_size: StepSize | None = None) -> Learner:
 
     Sutton, Szepesvári and Maei (2008).
     """
-
-    def rule(row: Transitions, delta: Array, trace: Array, aux: Array) -> tuple[Array, Array]:
-        return (trace @ aux) * feature_difference(row), delta * trace - aux
-
-    return Learner(rule, step_size, aux_step_size)
+    return Learner(gtd0_directions, step_size, aux_step_size)
 
 
 def gtd2(step_size: StepSize, aux_step_size: StepSize | None = None) -> Learner:

@@ -33,7 +33,7 @@ def mspbe(theta: Float[Array, " d"], moments: Moments) -> Float[Array, ""]:
 
     It is zero where J is, but does not depend on the features' units.
     """
-    whiten, _, _ = inverse_root(jax.lax.stop_gradient(moments.c))
+    whiten, _, _ = inverse_root(moments.c)
     white = (moments.b - moments.a @ theta) @ whiten
     return white @ white
 

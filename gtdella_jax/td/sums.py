@@ -1,14 +1,17 @@
 """The additive moments of transitions: all that J needs, in a size that never grows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, ScalarLike
 
 from gtdella_jax._numerics import add, nonzero, precise
 from gtdella_jax.td.data import Transitions, feature_difference, without_padding
+
+S = TypeVar("S")
 
 
 class Moments(NamedTuple):
@@ -83,6 +86,27 @@ def exact_moments(
     return Moments(a, b, c, phi, jnp.ones(2, b.dtype), jnp.ones((), b.dtype))
 
 
-def merge(first: Moments, second: Moments) -> Moments:
-    """The moments of both sets of rows together."""
+def merge(first: S, second: S) -> S:
+    """The sums of both sets of rows together. They may be any pytree of sums over rows."""
     return add(first, second)
+
+
+def decay(sums: S, weight: ScalarLike) -> S:
+    """The sums with every row's weight multiplied by `weight`; any pytree of them, as for `merge`.
+
+    >>> from gtdella_jax import td
+    >>> one = jnp.ones((4, 1))
+    >>> faded = td.decay(td.moments(td.transitions(one, 1.0, one, 0.5)), 0.5)
+    >>> float(faded.rows), float(faded.effective_rows)
+    (2.0, 4.0)
+    """
+
+    def faded(part: Any) -> Any:
+        if not isinstance(part, Moments):
+            return weight * part
+        linear = jax.tree.map(faded, part)
+        # The weight joins each ρ, so Σρ² takes it twice.
+        squared = np.array([0, 1], part.sum_ratio.dtype, ndmin=part.sum_ratio.ndim)
+        return linear._replace(sum_ratio=linear.sum_ratio * (1 - squared + squared * weight))
+
+    return jax.tree.map(faded, sums, is_leaf=lambda part: isinstance(part, Moments))

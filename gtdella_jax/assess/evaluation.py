@@ -1,0 +1,192 @@
+"""Did sharing help? Methods are compared on the later part of each task's logs.
+
+The squared TD error would not do: it rewards flat value functions. A held-out block of rows gives
+e = b − Aθ₀ at any θ₀, whose mean is A(θ* − θ₀). So with a reference Ā, θ₀ + Ā⁻¹e estimates θ*. The
+product of θ's gaps to two blocks' estimates is its squared error, for the blocks' noise cancels.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gtdella_jax import td
+from gtdella_jax._numerics import nonzero, take
+from gtdella_jax.errors import LogsError, SettingError
+from gtdella_jax.features import FeatureMap
+from gtdella_jax.learn import fit
+from gtdella_jax.learn.method import Method
+from gtdella_jax.learn.passes import Pass, fold
+from gtdella_jax.logs import Logs, parts, require_logs
+from gtdella_jax.model import Model, parameters
+from gtdella_jax.runtime.batching import PADDING
+from gtdella_jax.runtime.monitor import Monitor
+
+_BLOCKS = 4
+_RIDGES = 10.0 ** np.arange(-8, 1)
+# In a task's reference, the pool counts as this many rows a feature.
+_POOL_ROWS = 10
+_REFERENCE_RIDGE = 1e-4
+_RESAMPLES = 2000
+# Resampling fewer tasks than this cannot support a verdict.
+_FEWEST_TASKS = 6
+
+
+class Score(NamedTuple):
+    """A method's estimated RMS error of values, and its mean squared error less the model's.
+
+    Each comes with a 90% interval from resampling the tasks. `verdict` says whether the model is
+    "better" than this method, "worse", or that it is "unclear".
+    """
+
+    method: str
+    error: float
+    error_low: float
+    error_high: float
+    excess: float
+    excess_low: float
+    excess_high: float
+    verdict: str
+
+
+class Evaluation(NamedTuple):
+    """The scores of "shared", "alone" and "pooled", and what they rest on.
+
+    Attributes:
+        tasks: Those that were scored.
+        theta: [task, method, d], the weights that were scored.
+        too_short: The tasks with too few rows to hold any out.
+    """
+
+    scores: list[Score]
+    tasks: list[str]
+    theta: np.ndarray
+    too_short: list[str]
+    held_out_rows: int
+    features: str
+
+
+def evaluate(
+    logs: Logs,
+    features: FeatureMap | Callable | str | None = None,
+    *,
+    holdout: float = 0.25,
+    **settings: Any,
+) -> Evaluation:
+    """Fit on the earlier rows of each task, and score on its last `holdout` share.
+
+    "alone" is LSTD for each task, with the ridge that does best on the held-out rows. "pooled" is
+    one LSTD solution for all. `features` and `settings` are as for `fit`.
+    """
+    require_logs(logs)
+    if not 0 < holdout < 1:
+        raise SettingError(f"holdout must be between 0 and 1, not {holdout}")
+    lengths = {name: task.visit.rows for name, task in logs.census.tasks.items()}
+    cuts = {name: n - int(n * holdout) for name, n in lengths.items() if n * holdout >= _BLOCKS}
+    if len(cuts) < 2:
+        raise LogsError(f"evaluating needs two tasks with {_BLOCKS / holdout:.0f} rows or more")
+    earlier = {name: [parts.Span(name, 0, cuts.get(name, n))] for name, n in lengths.items()}
+    model = fit(parts.select(logs, earlier), features, **settings)
+    names = [name for name in cuts if not model.tasks[name].status.failed]
+    later = _held_out(model, logs, {name: (cuts[name], lengths[name]) for name in names})
+
+    earlier_pool = functools.reduce(td.merge, (task.moments for task in model.tasks.values()))
+    whole = {
+        name: functools.reduce(td.merge, later[name], model.tasks[name].moments) for name in names
+    }
+    pool = functools.reduce(td.merge, whole.values())
+    thetas = np.array(
+        [
+            [theta, *_baselines(model.tasks[name].moments, earlier_pool)]
+            for name, theta in zip(names, parameters(model, names).theta, strict=True)
+        ]
+    )
+    judges = [_Judge(later[name], whole[name], pool) for name in names]
+    # A wild estimate's score is noisy in both directions, so the ridge is chosen with caution.
+    ridged = np.array([judge.apart(x[2:]) for judge, x in zip(judges, thetas, strict=True)])
+    best = np.argmin(ridged.mean(0) + 2 * ridged.std(0) / np.sqrt(len(names)))
+    thetas = thetas[:, [0, 2 + int(best), 1]]
+    return Evaluation(
+        _scores(np.array([judge.together(x) for judge, x in zip(judges, thetas, strict=True)])),
+        names,
+        thetas,
+        [name for name in lengths if name not in cuts],
+        sum(lengths[name] - cuts[name] for name in names),
+        str(model.features),
+    )
+
+
+def _held_out(model: Model, logs: Logs, ranges: dict[str, tuple[int, int]]) -> dict[str, list]:
+    """The moments of each task's held-out blocks."""
+    spans = {}
+    for name, (start, stop) in ranges.items():
+        edges = np.linspace(start, stop, _BLOCKS + 1).astype(int).tolist()
+        spans[name] = [parts.Span(f"{i}:{name}", *edges[i : i + 2]) for i in range(_BLOCKS)]
+    names = [span.name for own in spans.values() for span in own]
+    blank, how = (
+        model.tasks.take(np.full(len(names), PADDING), "moments"),
+        Pass("Scoring", Method.add_rows),
+    )
+    with model.compute.scope():
+        sums = fold(model, parts.select(logs, spans), names, blank, how, Monitor()).moments
+    return {x: [take(sums, _BLOCKS * t + i) for i in range(_BLOCKS)] for t, x in enumerate(spans)}
+
+
+def _means(sums: td.Moments) -> list[np.ndarray]:
+    return [np.asarray(x, float) / float(sums.rows) for x in (sums.sum_a, sums.sum_b, sums.sum_c)]
+
+
+def _ridge(c: np.ndarray) -> np.ndarray:
+    """In proportion to the features' sizes, so that their units do not matter."""
+    return np.diag(nonzero(np.diagonal(c)))
+
+
+def _baselines(own: Any, pool: Any) -> list[np.ndarray]:
+    """The pooled θ, then the task's own under each ridge."""
+    (a, b, _), (pool_a, pool_b, pool_c) = _means(own), _means(pool)
+    ridge = _ridge(pool_c)
+    systems = [(pool_a + _RIDGES[0] * ridge, pool_b), *((a + w * ridge, b) for w in _RIDGES)]
+    return [np.linalg.solve(*system) for system in systems]
+
+
+class _Judge:
+    """Estimates of the squared errors of one task's candidate weights."""
+
+    def __init__(self, blocks: list, whole: Any, pool: Any) -> None:
+        self._blocks, self._whole, self._pool = blocks, whole, pool
+
+    def apart(self, thetas: np.ndarray) -> np.ndarray:
+        """Each from its own e, so that a wild one does not disturb the others."""
+        return self._squares(thetas, thetas)
+
+    def together(self, thetas: np.ndarray) -> np.ndarray:
+        """All from the e of their mean, so that most noise drops out of their differences."""
+        return self._squares(thetas, np.broadcast_to(thetas.mean(0), thetas.shape))
+
+    def _squares(self, thetas: np.ndarray, at: np.ndarray) -> np.ndarray:
+        # Ā has the held-out rows too, as they may visit new states.
+        (a, _, c), (pool_a, _, pool_c) = _means(self._whole), _means(self._pool)
+        weight = float(self._whole.rows) / (float(self._whole.rows) + _POOL_ROWS * len(a))
+        reference = pool_a + weight * (a - pool_a) + _REFERENCE_RIDGE * _ridge(pool_c)
+        updates = [(x.sum_b[:, None] - x.sum_a @ at.T) / x.rows for x in self._blocks]
+        gaps = (at - thetas).T + np.linalg.solve(reference, np.array(updates, float))
+        products = np.einsum("iam,jam->ijm", gaps, (pool_c + weight * (c - pool_c)) @ gaps)
+        return products[~np.eye(_BLOCKS, dtype=bool)].mean(0)
+
+
+def _scores(squares: np.ndarray) -> list[Score]:
+    rng, tasks = np.random.default_rng(0), len(squares)
+    means = np.array([squares[rng.integers(tasks, size=tasks)].mean(0) for _ in range(_RESAMPLES)])
+    # Resampling understates the spread of few tasks, by this factor in variance.
+    means = squares.mean(0) + (means - squares.mean(0)) * np.sqrt((tasks + 1) / (tasks - 1))
+    scores = []
+    for j, method in enumerate(("shared", "alone", "pooled")):
+        errors = [squares[:, j].mean(), *np.quantile(means[:, j], [0.05, 0.95])]
+        low, high = np.quantile(means[:, j] - means[:, 0], [0.05, 0.95]).tolist()
+        verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
+        excess = float((squares[:, j] - squares[:, 0]).mean())
+        error, error_low, error_high = np.sqrt(np.maximum(errors, 0)).tolist()
+        verdict = "" if j == 0 else verdict if tasks >= _FEWEST_TASKS else "unclear"
+        scores.append(Score(method, error, error_low, error_high, excess, low, high, verdict))
+    return scores

@@ -1,0 +1,23 @@
+"""Learning: the calls that make and change a model, the choice of features, and a file a method.
+
+It imports `model`, `runtime`, `logs` and the pure core.
+"""
+
+from gtdella_jax.learn.calls import adapt, fit, forget, join, update
+from gtdella_jax.learn.loading import change_model, load_model
+from gtdella_jax.learn.paper import Paper, quadratic
+from gtdella_jax.learn.solvers import GTD0, Descent
+
+__all__ = [
+    "GTD0",
+    "Descent",
+    "Paper",
+    "adapt",
+    "change_model",
+    "fit",
+    "forget",
+    "join",
+    "load_model",
+    "quadratic",
+    "update",
+]

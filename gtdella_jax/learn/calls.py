@@ -1,0 +1,168 @@
+"""`fit`, `update`, `adapt`, `forget` and `join`."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from gtdella_jax._numerics import equal
+from gtdella_jax.errors import InputError, SettingError, TaskError
+from gtdella_jax.features import FeatureMap
+from gtdella_jax.learn import estimates
+from gtdella_jax.learn.features import choose
+from gtdella_jax.learn.intake import Request, take_in
+from gtdella_jax.learn.method import Lesson, Method
+from gtdella_jax.learn.paper import Batch, Paper
+from gtdella_jax.learn.shrinkage import Shrinkage
+from gtdella_jax.logs import Logs, require_logs
+from gtdella_jax.logs.names import task_ids
+from gtdella_jax.model.columns import Columns
+from gtdella_jax.model.model import Model, on_model
+from gtdella_jax.model.query import rows_of
+from gtdella_jax.runtime.compute import Compute
+from gtdella_jax.runtime.monitor import Monitor
+
+METHODS: dict[str, type[Method]] = {"shrinkage": Shrinkage, "paper": Paper, "batch": Batch}
+
+
+def fit(
+    logs: Logs,
+    features: FeatureMap | Callable | str | None = None,
+    *,
+    method: str = "shrinkage",
+    trace_decay: float = 0.0,
+    device: str | None = None,
+    devices: int = 1,
+    dtype: str = "float64",
+    across_hosts: bool = False,
+    monitor: Monitor | None = None,
+    **settings: Any,
+) -> Model:
+    """Learn a library, and a value function for each task in the logs.
+
+    Args:
+        logs: From `from_arrays` or `read_logs`.
+        features: A name such as "identity" or "rbf:6", a map from `gtdella_jax.features`, or a JAX
+            function of one observation. By default, a map that suits the columns.
+        method: "shrinkage", the default estimator, has no settings. "paper" is equations 4 and
+            5 in order of arrival, and "batch" is alternation on equation 3.
+        trace_decay: The λ of LSTD(λ). Higher leans more on the rewards that followed along a
+            trajectory: less bias from coarse features, and more noise.
+        device: "cpu" or "gpu"; by default, JAX's choice. The model stays there.
+        devices: How many of this process's devices the tasks are sharded over.
+        dtype: "float32" halves the memory, at some cost in accuracy.
+        across_hosts: Share the work among the processes of `jax.distributed`. Each passes the
+            same logs, and gets the whole library with its share of the tasks; see `join`.
+        monitor: Hears of the progress. With `Checkpoints`, a call that was killed resumes.
+        **settings: For "paper" and "batch":
+            `k`, the number of basis columns (5);
+            `mu` and `lam`, the weights of ‖s‖₁ and ‖L‖²_F (in proportion to the data's scale);
+            `solver`, which finds each α: "exact", "gtd0", "descent", an Optax optimiser, or
+            `GTD0(...)` or `Descent(...)`;
+            `gradient_term`, False to expand J without its gradient, as the paper does.
+
+    >>> import gtdella_jax as gj
+    >>> state = [[1, 0, 0, 0]]
+    >>> logs = gj.from_arrays(task="a", obs=state, reward=[1], next_obs=state, gamma=0.9)
+    >>> gj.predict(gj.fit(logs, features="identity"), "a", state).round(2)
+    array([10.])
+    """
+    require_logs(logs)
+    if not (isinstance(trace_decay, numbers.Real) and 0 <= float(trace_decay) <= 1):
+        raise SettingError(f"trace_decay must be between 0 and 1, not {trace_decay!r}")
+    if across_hosts and monitor is not None:
+        raise SettingError("a fit across hosts takes no monitor")
+    chosen, compute = make_method(method, settings), Compute(device, devices, dtype)
+    with compute.scope():
+        features = choose(features, logs)
+        model = Model.empty(features, Columns.of(logs), chosen, compute, float(trace_decay))
+        return take_in(model, logs, Request(learn=True, across_hosts=across_hosts), monitor)
+
+
+@on_model
+def update(
+    model: Model,
+    logs: Logs,
+    *,
+    retain: float = 1.0,
+    allow_repeats: bool = False,
+    monitor: Monitor | None = None,
+) -> Model:
+    """Add rows of new or revisited tasks, and let the library learn from those tasks.
+
+    Args:
+        retain: For tasks that drift, the weight of each revisited task's earlier rows: 0.5 halves
+            them, and 0 drops them.
+        allow_repeats: Count rows that the model has had before. By default they are skipped, with
+            a warning.
+        monitor: As for `fit`.
+    """
+    return take_in(model, logs, Request(True, retain, allow_repeats), monitor)
+
+
+@on_model
+def adapt(
+    model: Model,
+    logs: Logs,
+    *,
+    retain: float = 1.0,
+    allow_repeats: bool = False,
+    monitor: Monitor | None = None,
+) -> Model:
+    """Add rows of new or revisited tasks, and leave the library and other tasks as they are.
+
+    The rows join the library at their task's next `update`, whose keywords these are.
+    """
+    return take_in(model, logs, Request(False, retain, allow_repeats), monitor)
+
+
+@on_model
+def forget(model: Model, tasks: Any) -> Model:
+    """Remove one task or several from the model, and relearn the library without them."""
+    names, member = dict.fromkeys(task_ids(tasks)), model.tasks.columns.member
+    rows = rows_of(model, names)
+    if not np.delete(member, rows).any():
+        raise TaskError("that would leave the library with no task; fit a new model instead")
+    kept = model.emptied.tasks.copy([x for x in model.tasks if x not in names], model.tasks)
+    rest = dataclasses.replace(model, tasks=kept)
+    if not member[rows].any():
+        return rest
+    # Every estimate is made again, or the others' would keep a trace of the forgotten.
+    rest = model.method.learn(rest, Lesson(kept))
+    return estimates.estimated(rest, np.arange(len(kept)))
+
+
+def join(models: Iterable[Model]) -> Model:
+    """One model from several that have the same library and different tasks.
+
+    Those are the parts of a fit across hosts, and what `adapt` makes of one model in different
+    places.
+    """
+    parts = list(models)
+    if not parts or not all(isinstance(part, Model) for part in parts):
+        raise InputError("expected a list of models from fit or load_model")
+    first, tasks = parts[0], parts[0].tasks
+    for part in parts[1:]:
+        kinds = [(x.features, x.method, x.trace_decay) for x in (part, first)]
+        if kinds[0] != kinds[1] or not equal(part.library, first.library):
+            raise InputError("these models have different libraries, so they cannot be joined")
+        for name in (name for name in part.tasks if name in tasks):
+            if not equal(tasks[name].moments, part.tasks[name].moments):
+                raise TaskError(f"these models have different rows for task {name!r}")
+        tasks = tasks.copy([name for name in part.tasks if name not in tasks], part.tasks)
+    return dataclasses.replace(first, tasks=tasks)
+
+
+def make_method(name: str, settings: dict[str, Any]) -> Method:
+    """The named method with these settings."""
+    if not isinstance(name, str) or name not in METHODS:
+        raise SettingError(f"unknown method {name!r}; use {', '.join(METHODS)}")
+    known = [field.name for field in dataclasses.fields(METHODS[name])]  # type: ignore[arg-type]
+    for setting in settings.keys() - known:
+        hint = (
+            f"it has {', '.join(known)}" if known else "k, mu and the rest belong to method 'paper'"
+        )
+        raise SettingError(f"method {name!r} has no setting {setting!r}; {hint}")
+    return METHODS[name](**settings)

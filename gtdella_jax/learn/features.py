@@ -1,0 +1,175 @@
+"""From what a user asks for to a map that fits the logs."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gtdella_jax.errors import SettingError
+from gtdella_jax.features import (
+    RBF,
+    FeatureMap,
+    Fourier,
+    Function,
+    Identity,
+    Linear,
+    OneHot,
+    PerAction,
+    Polynomial,
+    RandomFourier,
+    Tiles,
+)
+from gtdella_jax.features.base import Boxed
+from gtdella_jax.logs import Logs
+from gtdella_jax.logs.census import MAX_LEVELS
+
+MAPS: dict[str, type[FeatureMap]] = {
+    kind.name: kind
+    for kind in (
+        Identity,
+        Linear,
+        RBF,
+        Polynomial,
+        Fourier,
+        RandomFourier,
+        Tiles,
+        OneHot,
+        PerAction,
+        Function,
+    )
+}
+NAMES = (
+    "identity, linear, rbf:6, rbf:3x2, polynomial:2, additive:3, fourier:3, random-fourier:100, "
+    "tiles:4x4 or onehot"
+)
+MAX_FEATURES = 2048
+# Bumps per axis, by the number of varying columns.
+_GRID = {0: 1, 1: 10, 2: 6, 3: 4, 4: 3}
+# The default crosses categories with the other features up to this size.
+_CROSSED = 128
+_PROBES = 16
+
+
+def choose(features: FeatureMap | Callable | str | None, logs: Logs) -> FeatureMap:
+    """Resolve a map, a JAX function, one of `NAMES`, or None for a map that suits the columns."""
+    name = features.strip().lower() if isinstance(features, str) else None
+    if isinstance(features, FeatureMap):
+        chosen: FeatureMap | None = features
+    elif callable(features):
+        chosen = Function(features)
+    else:
+        chosen = None if features is None or name == "rbf" else parse(name or str(features))
+
+    if chosen is None or (isinstance(chosen, Boxed) and chosen.low is None):
+        chosen = _by_column(chosen, logs, default=features is None)
+    elif logs.labels and not isinstance(chosen, OneHot | PerAction):
+        raise SettingError(
+            f"obs column {logs.column(next(iter(logs.labels)))} holds text, which features "
+            f"'{chosen}' cannot take; leave the features to be chosen, or encode it as numbers"
+        )
+    chosen = _completed(chosen, logs)
+    if (size := chosen.size(logs.obs_dim)) > MAX_FEATURES:
+        raise SettingError(
+            f"{chosen} makes {size:,} features, past the limit of {MAX_FEATURES:,}; "
+            f"use a coarser map, fewer columns, or 'linear'"
+        )
+    return chosen
+
+
+def parse(name: str) -> FeatureMap:
+    """The map with this name, still without bounds."""
+    found = re.fullmatch(r"([a-z-]+)(?::(\d{1,9}(?:x\d{1,9})*))?", name)
+    kind = found[1] if found else ""
+    counts = [int(count) for count in found[2].split("x")] if found and found[2] else []
+    match kind, counts:
+        case "identity" | "linear" | "onehot", []:
+            return MAPS[kind]()
+        case "rbf", [_, *others]:
+            return RBF(counts if others else counts[0])
+        case "additive", [] | [_]:
+            return Polynomial(counts[0] if counts else 3, interactions=False)
+        case ("polynomial" | "fourier" | "random-fourier", [] | [_]) | ("tiles", [] | [_] | [_, _]):
+            return MAPS[kind](*counts)
+    raise SettingError(f"unknown features {name!r}; use {NAMES}, or a JAX function")
+
+
+def _completed(features: FeatureMap, logs: Logs) -> FeatureMap:
+    """The map, with what it leaves open taken from the logs."""
+    match features:
+        case Function():
+            # Each column is shuffled on its own, so that the file holds no logged state.
+            sample = np.quantile(
+                logs.census.sample, np.linspace(0, 1, _PROBES), 0, method="nearest"
+            )
+            return features.probed(np.random.default_rng(0).permuted(sample, axis=0))
+        case Boxed(low=None):
+            low, high = _bounds(logs)
+            return replace(features, low=low, high=high)
+        case Boxed(low=low) if len(low) != logs.obs_dim:
+            raise SettingError(
+                f"the features have bounds for {len(low)} columns, but the logs have {logs.obs_dim}"
+            )
+        case OneHot(levels=None):
+            for j in (j for j, values in enumerate(logs.census.levels) if values is None):
+                raise SettingError(
+                    f"obs column {logs.column(j)} has over {MAX_LEVELS:,} values, too many for "
+                    "one-hot"
+                )
+            return replace(features, levels=logs.census.levels, labelled=tuple(logs.labels))
+        case OneHot(levels=levels, rest=rest):
+            if len(levels) != logs.obs_dim:
+                raise SettingError(f"levels has {len(levels)} columns, not {logs.obs_dim}")
+            return replace(features, rest=rest and _completed(rest, logs))
+    return features
+
+
+def _bounds(logs: Logs) -> tuple[list[float], list[float]]:
+    """Each column's range, but no more than twice its central 98% range beyond that range.
+
+    The limit keeps one glitch, such as a sensor's 9999, from squeezing every real state into
+    a single cell of a grid.
+    """
+    found = logs.census
+    bottom = np.quantile(found.sample, 0.01, axis=0, method="lower")
+    top = np.quantile(found.sample, 0.99, axis=0, method="higher")
+    reach = np.where((top > bottom) & (logs.rows >= 100), 2 * (top - bottom), np.inf)
+    return np.fmax(found.low, bottom - reach).tolist(), np.fmin(found.high, top + reach).tolist()
+
+
+def _by_column(asked: Boxed | None, logs: Logs, default: bool) -> FeatureMap:
+    """A boxed map on the numeric columns, with one-hot features for the categorical ones."""
+    found, (low, high) = logs.census, _bounds(logs)
+    categorical = set(logs.labels) | (_few_valued(found.levels, logs.rows) if default else set())
+    high = [low[j] if j in categorical else top for j, top in enumerate(high)]
+    n = int(np.less(low, high).sum())
+    if asked is None:
+        asked = RBF(_GRID.get(n, 2))
+        if default and n not in _GRID:
+            asked = Polynomial(2 if n <= 50 else 1, interactions=n <= 12)
+    knots = [_knots(*x) for x in zip(found.sample.T, low, high, strict=True)]
+    rest = replace(asked, low=low, high=high, knots=knots if default and any(knots) else None)
+    if not categorical:
+        return rest
+    levels = [v if j in categorical else None for j, v in enumerate(found.levels)]
+    mixed = OneHot(levels, tuple(logs.labels), rest if n else None)
+    return replace(mixed, crossed=mixed.size(logs.obs_dim) <= _CROSSED)
+
+
+def _few_valued(levels: list[np.ndarray | None], rows: int) -> set[int]:
+    """The numeric columns that look like categories: a few values, each seen many times."""
+    varying = {j: values for j, values in enumerate(levels) if values is None or values[1:].size}
+
+    def categorical(values: np.ndarray) -> bool:
+        lone_index = len(varying) == 1 and (values == values.round()).all()
+        return len(values) <= min(64 if lone_index else 6, rows / 10)
+
+    return {j for j, values in varying.items() if values is not None and categorical(values)}
+
+
+def _knots(sample: np.ndarray, low: float, high: float) -> list[float] | None:
+    """Quantiles to stretch a column by, if its middle half fills under a twentieth of its range."""
+    inner = np.unique(np.quantile(sample, np.arange(1, 8) / 8))
+    inner = inner[(low < inner) & (inner < high)]
+    crowded = np.ptp(np.quantile(sample, [0.25, 0.75])) < (high - low) / 20
+    return [low, *inner.tolist(), high] if crowded and len(inner) else None

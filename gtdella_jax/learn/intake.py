@@ -1,0 +1,179 @@
+"""Taking in logs: what `fit`, `update` and `adapt` share."""
+
+import numbers
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from gtdella_jax import td
+from gtdella_jax.errors import LogsError, SettingError, TaskWarning
+from gtdella_jax.learn import estimates
+from gtdella_jax.learn.method import Lesson
+from gtdella_jax.learn.passes import Pass
+from gtdella_jax.logs import Logs, parts, repeats, require_logs
+from gtdella_jax.logs.census import require_gamma
+from gtdella_jax.logs.names import key
+from gtdella_jax.logs.rows import Span
+from gtdella_jax.model.model import Model
+from gtdella_jax.runtime.hosts import Team
+from gtdella_jax.runtime.memory import require_bytes
+from gtdella_jax.runtime.monitor import Monitor
+from gtdella_jax.status import Status, usable
+
+# A task remembers this many of its latest visits.
+_VISITS = 256
+
+
+@dataclass(frozen=True)
+class Request:
+    """How to take the logs in; the calls document each."""
+
+    learn: bool
+    retain: float = 1.0
+    allow_repeats: bool = False
+    across_hosts: bool = False
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.retain, numbers.Real) and 0 <= float(self.retain) <= 1):
+            raise SettingError(f"retain must be between 0 and 1, not {self.retain!r}")
+
+
+def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None) -> Model:
+    """The model with the logs taken in."""
+    require_logs(logs)
+    _require_same_columns(model, logs)
+    _require_gammas(model, logs)
+    team, names, extents = Team(), list(logs.census.tasks), logs.census.tasks
+    job = list(extents.items()), logs.census.digest, model.features, model.method, model.trace_decay
+    if request.across_hosts:
+        team = Team(jax.process_index(), jax.process_count())
+        team.require_same((job, model.compute.dtype))
+        names = list(model.method.share(names, team))
+    _require_room(model, len(model.tasks) + len(names))
+    unseen, names = _unseen(model, logs, names, request)
+    if not (names or request.across_hosts):
+        return model
+
+    monitor = monitor or Monitor()
+    monitor.begin((job, request, model.compute, model.library, model.tasks))
+    new = [name for name in names if name not in model.tasks]
+    before = model.tasks.including(new)
+    before = before.put(before.rows(new), gamma=[extents[name].gamma for name in new])
+    lesson = Lesson(before, names, unseen, request.learn, team, monitor)
+    taught = model.method.learn(
+        _summed(replace(model, tasks=before), lesson, logs, request), lesson
+    )
+
+    status = taught.tasks.columns.status[before.rows(names)]
+    if failed := [names[i] for i in np.flatnonzero(~usable(status))]:
+        problem = f"the new rows of {_named(failed)} were left out: {Status(status.max()).message}"
+        if len(failed) == len(names) and not model.tasks:
+            raise LogsError(f"no task could be fitted; {problem}")
+        _warn(problem)
+    _, rows = lesson.sound(taught)
+    if not request.learn:
+        return estimates.estimated(taught, rows)
+    return estimates.caught_up(taught, rows)
+
+
+def _summed(model: Model, lesson: Lesson, given: Logs, request: Request) -> Model:
+    """The first pass: the tasks with the new rows in their sums."""
+    rows, method = model.tasks.rows(lesson.names), model.method
+    extents = [given.census.tasks[name] for name in lesson.names]
+    old = model.tasks.take(rows, "visits", "terminates", "last_time")
+    earlier = [visits[1 - _VISITS :] if request.retain else () for visits in old.visits]
+    model = model.put(
+        rows,
+        status=Status.OK,
+        visits=np.fromiter(
+            ((*x, new.visit) for x, new in zip(earlier, extents, strict=True)), object
+        ),
+        terminates=old.terminates | np.array([new.terminates for new in extents], bool),
+        last_time=np.fmax(old.last_time, [new.last_time for new in extents]),
+    )
+    sums = model.tasks.take(rows, *method.additive)
+    if request.retain < 1:
+        sums = td.decay(sums, float(request.retain))
+    sums = lesson.read(model, sums, Pass("Summing rows", method.add_rows))
+    return model.put(rows, **{field: getattr(sums, field) for field in method.additive})
+
+
+def _unseen(model: Model, logs: Logs, names: list[str], request: Request) -> tuple[Logs, list[str]]:
+    """The logs less the rows that the model has, and those of the tasks that have any left."""
+    known = [name for name in names if name in model.tasks]
+    if request.allow_repeats or not request.retain:
+        return logs, names
+    scans = repeats.scan(
+        logs, dict(zip(known, model.tasks.columns.visits[model.tasks.rows(known)], strict=True))
+    )
+    if suspects := [name for name, scan in scans.items() if scan.suspect]:
+        _warn(
+            f"some rows of {_named(suspects)} look like rows that the model already has, and are "
+            f"counted again; logs should not overlap"
+        )
+    whole = {name: [Span(name, 0, logs.census.tasks[name].visit.rows)] for name in names}
+    spans = whole | {name: list(scan.fresh(name)) for name, scan in scans.items()}
+    if not (skipped := [name for name in scans if spans[name] != whole[name]]):
+        return logs, names
+    kept = sum(span.stop - span.start for own in spans.values() for span in own)
+    _warn(
+        f"{logs.rows - kept:,} rows of {_named(skipped)} are in the model already, and were "
+        f"skipped; to count them again, allow repeats"
+    )
+    return parts.select(logs, spans) if kept else logs, [name for name in names if spans[name]]
+
+
+def _require_gammas(model: Model, logs: Logs) -> None:
+    extents, columns = logs.census.tasks, model.tasks.columns
+    for name in (name for name in extents if name in model.tasks):
+        require_gamma(name, columns.gamma.item(model.tasks.index[name]), extents[name].gamma)
+    undiscounted = next((name for name, task in extents.items() if task.gamma == 1), None)
+    if undiscounted and not (
+        any(x.terminates for x in extents.values()) or columns.terminates.any()
+    ):
+        raise LogsError(
+            f"task {undiscounted!r} has gamma 1, but no episode ever terminates, so values are "
+            f"undefined; mark the terminal rows or lower gamma"
+        )
+
+
+def _require_room(model: Model, tasks: int) -> None:
+    kept, working = model.method.footprint(model, tasks)
+    require_bytes(
+        model.compute,
+        kept,
+        working,
+        f"{tasks:,} tasks of {model.d:,} features need",
+        "use fewer features (memory grows with their square), fewer tasks, float32, or a "
+        "smaller k if the method has one",
+    )
+
+
+def _require_same_columns(model: Model, logs: Logs) -> None:
+    columns = model.columns
+    if logs.obs_dim != model.obs_dim:
+        raise LogsError(
+            f"the logs have {logs.obs_dim} observation columns, but the model has {model.obs_dim}"
+        )
+    names = [list(map(key, x or ())) for x in (logs.obs_names, columns.names)]
+    if all(names) and names[0] != names[1]:
+        raise LogsError(
+            f"the logs observe {list(logs.obs_names or ())}, but the model {columns.names}"
+        )
+    for j, labels in enumerate(columns.labels):
+        if (j in logs.labels) != bool(labels):
+            ours, theirs = ("text", "numbers") if labels else ("numbers", "text")
+            raise LogsError(f"obs column {logs.column(j)} holds {theirs}, but {ours} in the model")
+    columns.warn_of_new(logs.labels)
+
+
+def _named(tasks: Collection[str]) -> str:
+    others = f" and {len(tasks) - 1:,} more" if len(tasks) > 1 else ""
+    return f"task {next(iter(tasks))!r}{others}"
+
+
+def _warn(problem: str) -> None:
+    warnings.warn(problem, TaskWarning, stacklevel=2)

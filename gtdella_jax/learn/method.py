@@ -1,0 +1,104 @@
+"""What a method is, and what it is given to learn from."""
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from jax import Array
+
+from gtdella_jax import td
+from gtdella_jax.learn.passes import Pass, fold
+from gtdella_jax.logs import Logs
+from gtdella_jax.model.model import Model
+from gtdella_jax.model.store import Estimate, Store, Task
+from gtdella_jax.runtime.hosts import Team
+from gtdella_jax.runtime.monitor import Monitor
+from gtdella_jax.status import usable
+
+S = TypeVar("S")
+
+# The fields of a task that the pure functions below are given.
+SUMS = ("gamma", "moments", "state")
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One call's new rows.
+
+    Attributes:
+        before: The store without them.
+        names: This host's tasks that have any.
+        logs: The rows; None if the library is only to be learned again from its members.
+        teaches: Whether the library learns from them.
+    """
+
+    before: Store
+    names: Sequence[str] = ()
+    logs: Logs | None = None
+    teaches: bool = True
+    team: Team = field(default_factory=Team)
+    monitor: Monitor = field(default_factory=Monitor)
+
+    def sound(self, model: Model) -> tuple[list[str], np.ndarray]:
+        """The tasks whose new rows have not failed so far, and their rows in the store."""
+        rows = model.tasks.rows(self.names)
+        kept = usable(model.tasks.columns.status[rows])
+        return [name for name, ok in zip(self.names, kept, strict=True) if ok], rows[kept]
+
+    def read(self, model: Model, states: S, how: Pass) -> S:
+        """The sound tasks' stacked states after a pass over their new rows."""
+        assert self.logs is not None
+        return fold(model, self.logs, self.sound(model)[0], states, how, self.monitor)
+
+    def judged(self, model: Model, status: np.ndarray) -> Model:
+        """The model with a new `Status` for each sound task. One that fails loses its new rows."""
+        names, rows = self.sound(model)
+        status = np.maximum(status, model.tasks.columns.status[rows])
+        if failed := [names[i] for i in np.flatnonzero(~usable(status))]:
+            model = replace(model, tasks=model.tasks.copy(failed, self.before))
+        return model.put(rows, status=status)
+
+
+class Method(abc.ABC):
+    """A way to share across tasks, with its settings.
+
+    `add_rows`, `prior`, `parts` and `estimate` are pure functions over arrays, and `learn` runs the
+    library step over the store.
+    """
+
+    name: ClassVar[str]
+    # The fields of a task that are sums over its rows, and so fade with them.
+    additive: ClassVar[tuple[str, ...]] = ("moments",)
+
+    @staticmethod
+    def add_rows(task: Task, rows: td.Transitions) -> Task:
+        """The task's `additive` fields with these rows counted."""
+        return task._replace(moments=td.merge(task.moments, td.moments(rows)))
+
+    @abc.abstractmethod
+    def prior(self, library: Any) -> Any:
+        """What the task step needs of the library."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def parts(prior: Any) -> tuple[Array, Array, Array]:
+        """m, L, and which of L's columns are in use."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def estimate(prior: Any, task: Task) -> Estimate:
+        """The task step."""
+
+    @abc.abstractmethod
+    def learn(self, model: Model, lesson: Lesson) -> Model:
+        """The model after a lesson whose rows have been through `add_rows`."""
+
+    @abc.abstractmethod
+    def share(self, names: Sequence[str], team: Team) -> Sequence[str]:
+        """The tasks that this member of a team of several keeps."""
+
+    @abc.abstractmethod
+    def footprint(self, model: Model, tasks: int) -> tuple[int, int]:
+        """About how many numbers this many tasks keep, and how many more the work takes."""

@@ -1,0 +1,102 @@
+"""One pass over ragged logs, through a jitted function mapped across tasks."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from gtdella_jax import td
+from gtdella_jax._numerics import take
+from gtdella_jax.features import FeatureMap
+from gtdella_jax.logs import Chunk, Logs, Rows
+from gtdella_jax.model.model import Model
+from gtdella_jax.runtime.batching import assign, padded, power_of_two
+from gtdella_jax.runtime.monitor import Monitor
+
+S = TypeVar("S")
+
+_SHORTEST = 32
+_LONGEST = 2**13
+_ROWS_PER_SLOT = 2**9
+
+
+class Pass(NamedTuple):
+    """A name for the monitor, `step(state, transitions)`, and `map_present`'s block."""
+
+    stage: str
+    step: Callable[[Any, td.Transitions], Any]
+    block: int | None = None
+
+
+class _Job(NamedTuple):
+    """Runs of a chunk's rows, one for each of some tasks, to be padded to [size, length]."""
+
+    tasks: np.ndarray
+    starts: np.ndarray
+    counts: np.ndarray
+    size: int
+    length: int
+
+
+def fold(
+    model: Model, logs: Logs, names: Sequence[str], states: S, how: Pass, monitor: Monitor
+) -> S:
+    """Carry these tasks' stacked states, in place, through their rows in order.
+
+    Long tasks are cut into runs, and runs are grouped by length, rounded up to a power of two.
+    So a long task costs the others no padding, and there are at most nine shapes to compile.
+    """
+    advance = model.compute.over_tasks(_advance, model.trace_decay, how.step, block=how.block)
+    traces = np.zeros((len(names), model.d), model.compute.dtype) if model.trace_decay else None
+    carried, place = (states, traces), {name: i for i, name in enumerate(names)}
+
+    def call(chunk: Chunk, job: _Job) -> None:
+        spare, steps = (0, job.size - len(job.tasks)), np.arange(job.length)
+        mask = steps < np.pad(job.counts, spare)[:, None]
+        index = mask * (np.pad(job.starts, spare)[:, None] + steps)
+        rows = jax.tree.map(lambda x: x.take(index, axis=0), chunk.rows._replace(time=None))
+        before = take(carried, padded(job.tasks, job.size))
+        assign(carried, job.tasks, advance(model.features, (before, rows, mask), mask[:, 0]))
+
+    rows, resumed = 0, monitor.start(how.stage, logs.rows)
+    if resumed:
+        carried = monitor.restore(carried)
+    for chunk in logs if resumed < logs.rows else ():
+        rows += len(chunk.rows.reward)
+        if rows > resumed:
+            tasks = np.array([place.get(name, -1) for name in chunk.tasks])
+            for done in range(0, chunk.counts.max(), _LONGEST):
+                jobs = list(_jobs(model, chunk, tasks, done))
+                list(model.compute.run(functools.partial(call, chunk), jobs))
+            monitor.reached(rows, carried)
+    return carried[0]
+
+
+def _jobs(model: Model, chunk: Chunk, tasks: np.ndarray, done: int) -> Iterator[_Job]:
+    """The next run of each wanted task that has more than `done` rows in the chunk."""
+    starts = np.cumsum(chunk.counts) - chunk.counts + done
+    counts = np.clip(chunk.counts - done, 0, _LONGEST) * (tasks >= 0)
+    lengths = np.array([count and max(power_of_two(count), _SHORTEST) for count in counts])
+    most, devices = model.compute.capacity(model.d), model.compute.devices
+    for length in np.unique(lengths[lengths > 0]).tolist():
+        alike = np.flatnonzero(lengths == length)
+        size = devices * max(min(most, most * _ROWS_PER_SLOT // length) // devices, 1)
+        for first in range(0, len(alike), size):
+            some = alike[first : first + size]
+            yield _Job(tasks[some], starts[some], counts[some], size, length)
+
+
+def _advance(
+    decay: float, step: Callable, features: FeatureMap, task: tuple[Any, Rows, Array]
+) -> Any:
+    (state, trace), rows, mask = task
+    phi, next_phi = features(rows.obs), features(rows.next_obs)
+    data = td.transitions(
+        phi, rows.reward, next_phi, rows.discount, ratio=rows.ratio, follows=rows.follows, mask=mask
+    )
+    if decay:
+        data, trace = td.with_traces(data, decay, trace)
+    return step(state, data), trace

@@ -1,0 +1,131 @@
+"""The default method."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from gtdella_jax import shrinkage, td
+from gtdella_jax.errors import SettingError
+from gtdella_jax.learn import estimates
+from gtdella_jax.learn.method import SUMS, Lesson, Method
+from gtdella_jax.learn.passes import Pass
+from gtdella_jax.learn.rounds import Rounds, deal, evidence
+from gtdella_jax.model.model import Model
+from gtdella_jax.model.store import Estimate, Task
+from gtdella_jax.runtime.hosts import Team
+from gtdella_jax.shrinkage.library import SECOND_ROUNDS
+from gtdella_jax.shrinkage.tallies import BATCH
+from gtdella_jax.status import Status
+
+MAX_FEATURES = 1024
+# A library this small is refitted from scratch at every update.
+_SMALL = 16
+# The largest sum that leaves room for the algebra.
+_LARGEST = {"float32": 1e30, "float64": 1e150}
+
+# The prior, and whether the task step is to find the covariance too.
+_Shared = tuple[shrinkage.Prior, bool]
+
+
+@dataclass(frozen=True)
+class Shrinkage(Method):
+    """θ = m + Ls + r, with nothing to tune."""
+
+    name = "shrinkage"
+    additive = ("moments", "state")
+
+    @staticmethod
+    def add_rows(task: Task, rows: td.Transitions) -> Task:
+        errors = td.merge(task.state.errors, shrinkage.error_sums(rows))
+        return Method.add_rows(task, rows)._replace(state=task.state._replace(errors=errors))
+
+    def prior(self, library: shrinkage.Library) -> _Shared:
+        return library.prior, True
+
+    @staticmethod
+    def parts(prior: _Shared) -> tuple[Array, Array, Array]:
+        return *shrinkage.parts(prior[0]), prior[0].loadings.any(0)
+
+    @staticmethod
+    def estimate(prior: _Shared, task: Task) -> Estimate:
+        task = task._replace(gamma=jnp.where(task.moments.rows > 0, task.gamma, prior[0].gamma))
+        found, covariance = shrinkage.posterior(prior[0], evidence(task), prior[1])
+        return Estimate(found.theta, found.code, covariance, found.stranger, found.status)
+
+    def learn(self, model: Model, lesson: Lesson) -> Model:
+        model = _entered(_screened(model, lesson), lesson)
+        given, members = len(lesson.sound(model)[1]), model.tasks.columns.member.sum()
+        if lesson.logs and lesson.team.size == 1 and not given:
+            return model
+        if not lesson.teaches:
+            return _with_noise(model.library, model, lesson)
+        if not lesson.logs or members <= max(_SMALL, 2 * given):
+            library, model = shrinkage.schedule(
+                Rounds(model, lesson).start(),
+                model,
+                lambda library, model, *how: Rounds(model, lesson).whole(library, *how),
+                lambda library, model: _with_noise(library, model, lesson),
+            )
+            return estimates.moved(replace(model, library=library))
+
+        model = _with_noise(model.library, model, lesson)
+        # As much work for each new task as in a fit, and more while a round is one batch.
+        steps = math.ceil(SECOND_ROUNDS * given / BATCH) + int(members <= BATCH)
+        swept = replace(model, library=Rounds(model, lesson).sweep(steps))
+        return swept if swept.library.prior is model.library.prior else estimates.moved(swept)
+
+    def share(self, names: Sequence[str], team: Team) -> Sequence[str]:
+        return [name for batch in deal(names)[team.index :: team.size] for name in batch]
+
+    def footprint(self, model: Model, tasks: int) -> tuple[int, int]:
+        if model.d > MAX_FEATURES:
+            raise SettingError(
+                f"{model.d:,} features is past the default method's limit of {MAX_FEATURES:,}; "
+                f"use fewer, or method='paper'"
+            )
+        at_once = min(model.compute.threads, math.ceil(tasks / BATCH))
+        return 5 * tasks * model.d**2, 16 * BATCH * at_once * model.d**2
+
+
+def _entered(model: Model, lesson: Lesson) -> Model:
+    """The model, marked with what the library is to hold of the lesson's tasks."""
+    (_, rows), columns = lesson.sound(model), model.tasks.columns
+    if lesson.teaches:
+        return model.put(rows, member=True, contribution=None)
+    held = rows[columns.member[rows] & ~columns.contribution.written[rows]]
+    return model.put(held, contribution=evidence(lesson.before.take(held, *SUMS)))
+
+
+def _with_noise(library: shrinkage.Library, model: Model, lesson: Lesson) -> Model:
+    """The second pass: add the new rows' noise, at each task's estimate."""
+    (_, rows), columns = lesson.sound(model), model.tasks.columns
+    if not len(rows):
+        return model
+    found = estimates.each(model, Shrinkage.estimate, (library.prior, False), rows)
+    thetas, state = np.concatenate([x.theta for x in found]), columns.state.take(rows)
+    lengths = columns.moments.take(rows, lambda moments: moments.rows)
+    start = state.noise, thetas, lengths, np.zeros((len(rows), model.d + 1), thetas.dtype)
+    noise, *_ = lesson.read(model, start, Pass("Measuring noise", _add_noise))
+    return _screened(model.put(rows, state=state._replace(noise=noise)), lesson)
+
+
+def _add_noise(carry: tuple, rows: td.Transitions) -> tuple:
+    noise, theta, length, trace = carry
+    more, trace = shrinkage.noise_sums(rows, theta, length, trace)
+    return td.merge(noise, more), theta, length, trace
+
+
+def _screened(model: Model, lesson: Lesson) -> Model:
+    """The model without new rows that overflowed a sum. Any that has shows in one of these."""
+    (_, rows), columns = lesson.sound(model), model.tasks.columns
+    sizes = (
+        *columns.state.take(rows, lambda x: (x.errors.reward_reward, x.noise.fourth)),
+        columns.state.take(rows, lambda x: x.errors.psi_psi.diagonal(0, -2, -1)).max(1),
+        columns.moments.take(rows, lambda x: x.sum_c.diagonal(0, -2, -1)).max(1),
+    )
+    sound = np.max(sizes, 0) < _LARGEST[model.compute.dtype]
+    return lesson.judged(model, np.where(sound, Status.OK, Status.NOT_FINITE))

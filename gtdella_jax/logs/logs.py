@@ -1,0 +1,67 @@
+"""The logs type."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gtdella_jax.errors import LogsError
+from gtdella_jax.logs.census import Census, take_census
+from gtdella_jax.logs.rows import Chunk
+
+
+@dataclass(frozen=True, eq=False)
+class Logs:
+    """A source of chunks that can be read more than once. Build one with `from_arrays`.
+
+    Tasks come in order of first appearance, and each task's rows in their logged order.
+
+    Attributes:
+        chunks: Any iterable that starts afresh each time. A task may span several chunks.
+        census: What was noted of the chunks as they were checked.
+        obs_names: The observation columns' names, if they have any.
+        dropped: How many rows were not transitions, by reason.
+        labels: For each observation column that held text, the text that its numbers stand for.
+        reading: The arguments with which `read_logs` reads more logs of this kind.
+    """
+
+    chunks: Iterable[Chunk] = field(repr=False)
+    census: Census = field(repr=False)
+    obs_names: tuple[str, ...] | None = None
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    labels: Mapping[int, Mapping[float, str]] = field(default_factory=dict)
+    reading: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def rows(self) -> int:
+        """The number of transitions."""
+        return self.census.rows
+
+    @property
+    def obs_dim(self) -> int:
+        """The number of observation columns."""
+        return self.census.sample.shape[1]
+
+    def column(self, j: int) -> str:
+        """An observation column, for messages."""
+        return repr(self.obs_names[j]) if self.obs_names else str(j)
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return iter(self.chunks)
+
+    def remade(self, read: Callable[[], Iterator[Chunk]], **changes: Any) -> "Logs":
+        """Logs like these, of the chunks that `read` gives afresh at every call."""
+        return replace(self, chunks=_Rereading(read), census=take_census(read()), **changes)
+
+
+@dataclass(frozen=True)
+class _Rereading:
+    read: Callable[[], Iterator[Chunk]]
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return self.read()
+
+
+def require_logs(logs: Logs) -> None:
+    """Refuse anything else, such as a path."""
+    if not isinstance(logs, Logs):
+        raise LogsError(f"expected logs from from_arrays or read_logs, not {type(logs).__name__}")

@@ -1,0 +1,43 @@
+"""Ids and column names as text."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from gtdella_jax.errors import LogsError
+
+
+def key(name: str) -> str:
+    """A column's name without what varies between people: case, and spaces for underscores."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def printable(value: object) -> str:
+    """Text with its unprintable characters spelled out."""
+    text = str(value)
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    )
+
+
+def task_id(value: Any) -> str:
+    """An id as text. 7, 7.0 and "7" are one id, and "007" is another."""
+    if type(value) is str:
+        return value
+    if np.ndim(value) != 0:
+        raise LogsError(f"an id must be one text or number, not {value!r}")
+    value = value.item() if hasattr(value, "item") else value
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def task_ids(values: Any) -> list[str]:
+    """One id or several, as a list of text."""
+    single = isinstance(values, str | bytes) or not np.iterable(values)
+    return [task_id(value) for value in ([values] if single else values)]

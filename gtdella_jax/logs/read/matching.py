@@ -1,0 +1,111 @@
+"""Which columns of a sheet play which part."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gtdella_jax.errors import LogsError
+from gtdella_jax.logs import labels
+from gtdella_jax.logs.names import key
+from gtdella_jax.logs.roles import BY_FILE, PARTS, ROLES, Roles
+
+if TYPE_CHECKING:
+    from gtdella_jax.logs.read.sheet import Sheet
+
+_NO_LABEL = ("", "n/a", "#n/a", "nan", "null")
+# Libraries disagree on whether these mean a termination, a time limit or either.
+_AMBIGUOUS_ENDINGS = ("done", "dones", "terminal", "terminals")
+
+
+def settled(roles: Roles, sheet: "Sheet", several: bool) -> Roles:
+    """The roles with the sheet's own columns in place of defaults and patterns."""
+    may_be_one = several or roles.by_file or sheet.is_recording
+    one_task = may_be_one and sheet.stem and not sheet.has("task")
+    task = roles.task or (BY_FILE if one_task else "task")
+    named = replace(roles, task=task, reward=roles.reward or "reward")
+    taken = [x for part, x in vars(named).items() if isinstance(x, str) and part != "obs"]
+    obs = _default_obs(sheet) if roles.obs is None else _listed(sheet, roles.obs, taken)
+    taken = [key(name) for name in (*taken, *obs)]
+
+    def free(names: Sequence[str]) -> str:
+        return next((name for name in names if sheet.has(name) and name not in taken), "")
+
+    next_obs = [f"next_{name}" for name in obs]
+    if roles.next_obs is not None:
+        next_obs = _listed(sheet, roles.next_obs, taken) if roles.next_obs else []
+    elif not any(map(sheet.has, next_obs)):
+        next_obs = []
+    unnamed = [part for part in PARTS if getattr(named, part) is None and ROLES[part]["found_as"]]
+    found: dict[str, Any] = {part: free(ROLES[part]["found_as"]) for part in unnamed}
+    named = replace(named, obs=obs, next_obs=next_obs, **found)
+    ends_known = named.terminated or roles.truncated or roles.layout == "scope-rl"
+    if not ends_known and (name := free(_AMBIGUOUS_ENDINGS)):
+        raise LogsError(
+            f"{sheet.source}: column {name!r} could mean that the episode ended for good, or only "
+            f"that its time ran out; give it as terminated or as truncated, or give the layout"
+        )
+    return named
+
+
+def columns(roles: Roles, sheet: "Sheet", texts: dict[int, dict[float, str]]) -> dict[str, Any]:
+    """`from_arrays`' keywords, from settled roles. The columns in `texts` hold labels."""
+    read: dict[str, Callable[[Any], Any]] = {
+        "ids": lambda name: sheet.stem if name == BY_FILE else sheet.ids(name),
+        "states": lambda names: states(sheet, names, texts),
+        "numbers": sheet.numbers,
+        "times": lambda name: sheet.times(name, roles.time_format),
+    }
+    named = {part: getattr(roles, part) for part in PARTS}
+    found: dict[str, Any] = {} if isinstance(roles.gamma, str) else {"gamma": named.pop("gamma")}
+    found |= {part: read[ROLES[part]["holds"]](name) for part, name in named.items() if name}
+    if roles.layout == "scope-rl":
+        done, limit = sheet.numbers("done"), sheet.numbers("terminal")
+        found |= {"terminated": done * (1 - limit), "truncated": limit}
+    return found
+
+
+def states(sheet: "Sheet", names: Sequence[str], texts: dict[int, dict[float, str]]) -> np.ndarray:
+    """Observation columns as numbers. Those in `texts` hold labels, which are added to it."""
+
+    def column(j: int, name: str) -> np.ndarray:
+        if j not in texts:
+            return sheet.numbers(name)
+        rows, typed = sheet.distinct(name)
+        for i in (i for i, text in enumerate(typed) if text.casefold() in _NO_LABEL):
+            place = sheet.where(int((rows == i).argmax()))
+            raise LogsError(
+                f"{place}: {name} is missing ({typed[i]!r}); fill it in, or give it a label"
+            )
+        codes = labels.encode(typed, texts[j])
+        if len(texts[j]) > labels.MOST:
+            raise LogsError(
+                f"{sheet.source}: {name} has over {labels.MOST} different texts, such as "
+                f"{typed[0]!r}; it must hold numbers or a few labels"
+            )
+        return codes[rows]
+
+    return np.column_stack([column(j, name) for j, name in enumerate(names)])
+
+
+def _listed(sheet: "Sheet", names: str | Sequence[str], taken: Sequence[str]) -> list[str]:
+    if isinstance(names, str):
+        names = [names] if sheet.has(names) else names.split(",")
+    listed = [str(name).strip() for name in names]
+    if not listed or not all(listed):
+        raise LogsError(f"expected column names, not {names!r}")
+    return [found for name in listed for found in sheet.matching(name, taken)]
+
+
+def _default_obs(sheet: "Sheet") -> list[str]:
+    matches = (re.fullmatch(r"obs[\s_-]?(\d+)", name, re.IGNORECASE) for name in sheet.names)
+    numbered = sorted((int(match[1]), match[0]) for match in matches if match)
+    if numbered:
+        return [name for _, name in numbered]
+    if sheet.has("obs"):
+        return ["obs"]
+    raise LogsError(
+        f"{sheet.source} has no columns obs_0, obs_1, …; say which of {sheet.names} are the obs"
+    )

@@ -1,0 +1,53 @@
+"""The parts that columns play. The calls, the readers and the commands all take them from here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+BY_FILE = ":file:"
+
+
+def _role(about: str, holds: str | None = "numbers", found_as: tuple[str, ...] = ()) -> Any:
+    """A part that `holds` numbers, states, ids or times, or None for a setting of the reader.
+
+    An optional part that is not named is looked for under the names `found_as`.
+    """
+    return field(default=None, metadata={"about": about, "holds": holds, "found_as": found_as})
+
+
+@dataclass(frozen=True)
+class Roles:
+    """`read_logs`' keywords. None leaves a part to its default, and "" turns it off.
+
+    `by_file` says that a file with no task column is one task, as the model's first logs were.
+    """
+
+    gamma: float | Mapping[Any, float] | str | None = _role(
+        "The discount: a number, or the name of a column."
+    )
+    task: str | None = _role("Each row's task (task), or :file: for its file's name.", "ids")
+    obs: str | Sequence[str] | None = _role(
+        "The state: names or patterns, with commas (obs_0,obs_1,…).", "states"
+    )
+    reward: str | None = _role("The reward or cost (reward).")
+    next_obs: str | Sequence[str] | None = _role(
+        "The next state (the next_ columns, or else the next row).", "states"
+    )
+    terminated: str | None = _role(
+        "True where an episode ended for good.", found_as=("terminated",)
+    )
+    truncated: str | None = _role("True where the recording stopped.", found_as=("truncated",))
+    episode: str | None = _role("Episode ids.", "ids", ("episode",))
+    time: str | None = _role("Orders the rows and shows gaps.", "times", ("time", "timestamp"))
+    time_format: str | None = _role("Such as '%d/%m/%Y %H:%M' (ISO 8601).", None)
+    action: str | None = _role("The action taken, for learning a policy.")
+    ratio: str | None = _role("Importance ratios.", found_as=("ratio",))
+    behaviour: str | None = _role("The logged action's probability under the logging policy.")
+    target: str | None = _role("Its probability under the policy to evaluate.")
+    layout: str | None = _role("gymnasium-vector or scope-rl.", None)
+    by_file: bool = False
+
+
+ROLES = {role.name: role.metadata for role in fields(Roles) if role.metadata}
+# The roles that are columns, which are also `from_arrays`' keywords.
+PARTS = [name for name, role in ROLES.items() if role["holds"]]

@@ -1,0 +1,70 @@
+"""What a model knows of its observation columns."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gtdella_jax.errors import LogsError, TaskWarning
+from gtdella_jax.logs import Logs, checks, labels
+from gtdella_jax.logs.names import key
+
+
+@dataclass(frozen=True)
+class Columns:
+    """From the first logs.
+
+    Attributes:
+        names: The columns' names, if they have any.
+        ranges: Each one's 1st, 50th and 99th percentiles.
+        labels: Each one's texts; empty for a column of numbers.
+        reading: The arguments with which `read_logs` reads more logs of this kind.
+    """
+
+    names: Sequence[str] | None
+    ranges: Sequence[Sequence[float]]
+    labels: Sequence[Sequence[str]]
+    reading: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, logs: Logs) -> "Columns":
+        """The columns of these logs."""
+        ranges = np.quantile(logs.census.sample, [0.01, 0.5, 0.99], 0, method="nearest")
+        texts = [list(logs.labels.get(j, {}).values()) for j in range(logs.obs_dim)]
+        return cls(logs.obs_names and list(logs.obs_names), ranges.T.tolist(), texts, logs.reading)
+
+    def states(self, obs: Any, task: str) -> np.ndarray:
+        """Observations as checked numbers. A table's columns are taken by name."""
+        given = {key(str(name)): name for name in getattr(obs, "columns", ())}
+        if self.names and any(isinstance(name, str) for name in given.values()):
+            if absent := [name for name in self.names if key(name) not in given]:
+                raise LogsError(f"obs has no column {absent[0]!r}; the model takes {self.names}")
+            obs = obs[[given[key(name)] for name in self.names]]
+        if any(self.labels) and getattr(obs, "dtype", None) != np.float64:
+            obs = self._encoded(np.array(obs, object))
+        states = checks.matrix("obs", obs)
+        if states.shape[1] != len(self.ranges):
+            raise LogsError(f"obs must have shape [n, {len(self.ranges)}], not {np.shape(obs)}")
+        checks.Checker([task], np.zeros(len(states), int)).require_finite("obs", states, self.names)
+        return states
+
+    def warn_of_new(self, found: Mapping[int, Mapping[float, str]]) -> None:
+        """Warn of labels that the first logs did not have."""
+        for j, texts in found.items():
+            known = set(map(labels.folded, self.labels[j]))
+            if new := [text for text in texts.values() if labels.folded(text) not in known]:
+                column = repr(self.names[j]) if self.names else j
+                problem = f"obs column {column} has new labels {new}, taken as a mix of the known"
+                warnings.warn(problem, TaskWarning, stacklevel=2)
+
+    def _encoded(self, cells: np.ndarray) -> np.ndarray:
+        cells = cells[:, None] if cells.ndim == 1 else cells
+        if cells.shape[1:] == (len(self.labels),):
+            found: dict[int, dict] = {j: {} for j, texts in enumerate(self.labels) if texts}
+            for j, known in found.items():
+                texts, index = checks.ids(f"obs column {j}", cells[:, j], len(cells))
+                cells[:, j] = labels.encode(map(str.strip, texts), known)[index]
+            self.warn_of_new(found)
+        return cells

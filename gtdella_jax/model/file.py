@@ -1,0 +1,136 @@
+"""The model file: an npz of plain arrays and a JSON header. Nothing in it is pickled."""
+
+import collections
+import dataclasses
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from gtdella_jax._version import __version__
+from gtdella_jax.errors import InputError, ModelFileError
+from gtdella_jax.logs.repeats import Visit
+from gtdella_jax.model import schema, settings
+from gtdella_jax.model.columns import Columns
+from gtdella_jax.model.migrations import migrate
+from gtdella_jax.model.model import Model, on_model
+from gtdella_jax.runtime.atomic import replacing
+from gtdella_jax.runtime.batching import frozen
+from gtdella_jax.runtime.compute import Compute
+
+# What NumPy and zipfile raise on a file that is cut, foreign or encrypted.
+_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError
+
+
+@on_model
+def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write the model to exactly this path. If that fails, an existing file stays whole."""
+    try:
+        with replacing(Path(path).expanduser()) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, array in _arrays(model):
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, array, allow_pickle=False)
+    except OSError as error:
+        raise ModelFileError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _arrays(model: Model) -> Iterator[tuple[str, np.ndarray]]:
+    """One group at a time, so that saving does not double the memory."""
+    parameters, columns = dict[str, np.ndarray](), model.tasks.columns
+    header = {
+        "format": schema.FORMAT,
+        "version": schema.VERSION,
+        "written_by": __version__,
+        "dtype": model.compute.dtype,
+        "trace_decay": model.trace_decay,
+        "columns": {key: getattr(model.columns, name) for key, name in schema.COLUMNS.items()},
+        "features": settings.describe(model.features, "features", parameters),
+        "method": settings.describe(model.method, "method", parameters),
+        "tasks": list(model.tasks),
+        "visits": columns.visits.tolist(),
+        "estimated": True,
+    }
+    yield "header", np.frombuffer(json.dumps(header).encode(), np.uint8)
+    yield from parameters.items()
+    yield from ((schema.name(x), getattr(columns, field)) for field, x in schema.TASKS.items())
+    for group, entries in schema.entries(model.method).items():
+        if group in schema.STACKS:
+            yield f"{group}.written", (written := getattr(columns, group).written)
+            values = getattr(columns, group).take(np.flatnonzero(written))
+        else:
+            values = getattr(model, group)
+        names = map(schema.name, jax.tree.leaves(entries))
+        yield from zip(names, jax.tree.leaves(values), strict=True)
+
+
+def read(path: str | os.PathLike[str], compute: Compute, given: Mapping[str, Any]) -> Model:
+    """The model in a file of any released version. One from an older may lack its estimates.
+
+    `given` is as for `settings.build`.
+    """
+    try:
+        with Path(path).expanduser().open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            header = json.loads(archive["header"].tobytes())
+            if header["format"] != schema.FORMAT:
+                raise KeyError("format")
+            if header["version"] > schema.VERSION:
+                raise ModelFileError(
+                    f"{path} has format version {header['version']}, but this release reads up "
+                    f"to {schema.VERSION}; upgrade gtdella-jax"
+                )
+            arrays = collections.ChainMap[str, np.ndarray]({}, archive)  # type: ignore[arg-type]
+            migrate(header, arrays)
+            compute = dataclasses.replace(compute, dtype=header["dtype"])
+            with compute.scope():
+                features, method = (
+                    settings.build(header[x], arrays, given) for x in ("features", "method")
+                )
+            columns = Columns(**{x: header["columns"][key] for key, x in schema.COLUMNS.items()})
+            empty = Model.empty(features, columns, method, compute, header["trace_decay"])
+            return _filled(empty, header, arrays)
+    except OSError as error:
+        raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
+    except InputError:
+        raise
+    except (*_DAMAGE, MemoryError) as error:
+        raise ModelFileError(f"{path} is not a gtdella model, or is damaged ({error})") from None
+
+
+def _filled(model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Model:
+    def checked(entries: Any, blank: Any, *leading: int) -> Any:
+        def one(entry: str, like: np.ndarray) -> np.ndarray:
+            array = arrays[schema.name(entry)]
+            if (array.shape, array.dtype) != ((*leading, *like.shape), like.dtype):
+                raise ValueError(f"{schema.name(entry)} has the wrong shape or type")
+            return frozen(array)
+
+        return jax.tree.map(one, entries, blank)
+
+    groups, tasks = schema.entries(model.method), model.tasks.including(header["tasks"])
+    blanks = {field: schema.zeros(entry, {}, "") for field, entry in schema.TASKS.items()}
+    visits = np.fromiter((tuple(Visit(*x) for x in own) for own in header["visits"]), object)
+    tasks = tasks.put(
+        np.arange(len(tasks)), visits=visits, **checked(schema.TASKS, blanks, len(tasks))
+    )
+    for group in schema.STACKS:
+        if len(rows := np.flatnonzero(checked(f"{group}.written", np.False_, len(tasks)))):
+            blank = getattr(tasks.columns, group).blank
+            tasks = tasks.put(rows, **{group: checked(groups[group], blank, len(rows))})
+    common = checked(groups["common"], model.common) if header["estimated"] else model.common
+    library = checked(groups["library"], model.library)
+    return dataclasses.replace(model, library=library, common=common, tasks=tasks)
+
+
+def is_model_file(path: Path) -> bool:
+    """Whether this is a model file of any version, by its header."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return schema.FORMAT.encode() in archive.read("header.npy")
+    except (OSError, *_DAMAGE):
+        return False

@@ -1,0 +1,38 @@
+"""Taking a model file of each released version to the next.
+
+A step sees only the header and the arrays by name, never this release's classes.
+"""
+
+from collections.abc import MutableMapping
+from typing import Any
+
+import numpy as np
+
+Arrays = MutableMapping[str, np.ndarray]
+
+
+def migrate(header: dict[str, Any], arrays: Arrays) -> None:
+    """Bring both up to the current version, in place."""
+    while header["version"] in _STEPS:
+        _STEPS[header["version"]](header, arrays)
+        header["version"] += 1
+
+
+def _from_1(header: dict[str, Any], arrays: Arrays) -> None:
+    """Version 1 listed its tasks in the header, and stored no estimates: loading makes them."""
+    tasks = header["tasks"]
+    statuses = ["OK", "RANK_DEFICIENT", "NOT_CONVERGED", "DIVERGED", "NOT_FINITE"]
+    header |= {"tasks": [task["id"] for task in tasks], "visits": [x["visits"] for x in tasks]}
+    arrays["tasks.gamma"] = np.array([task["gamma"] for task in tasks], np.float64)
+    arrays["tasks.terminates"] = np.array([task["terminates"] for task in tasks], bool)
+    arrays["tasks.status"] = np.array([statuses.index(x["status"]) for x in tasks], np.int32)
+    arrays["tasks.member"] = np.array([task["member"] for task in tasks], bool)
+    arrays["tasks.last_time"] = np.full(len(tasks), np.nan)
+    arrays["tasks.lag"] = np.zeros(len(tasks), np.int64)
+    arrays["moments.written"] = arrays["state.written"] = np.ones(len(tasks), bool)
+    arrays["contribution.written"] = np.array([task["contributes"] for task in tasks], bool)
+    arrays["estimate.written"] = np.zeros(len(tasks), bool)
+    header["estimated"] = False
+
+
+_STEPS = {1: _from_1}

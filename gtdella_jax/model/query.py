@@ -1,0 +1,173 @@
+"""Reading values, intervals and parameters out of a model."""
+
+import difflib
+import numbers
+import statistics
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from gtdella_jax.errors import LogsError, SettingError, TaskError
+from gtdella_jax.features import FeatureMap
+from gtdella_jax.logs.names import task_id, task_ids
+from gtdella_jax.model.model import Model, on_model
+from gtdella_jax.model.store import Estimate
+from gtdella_jax.runtime.batching import power_of_two
+from gtdella_jax.status import Status, usable
+
+_ROWS_PER_CALL = 2**13
+
+
+class Parameters(NamedTuple):
+    """Tasks' weights and their parts, a row a task: `theta = mean + codes @ basis.T + residuals`.
+
+    The paper's method has no mean and no residuals, so there they are zero.
+    """
+
+    tasks: list[str]
+    mean: np.ndarray
+    basis: np.ndarray
+    codes: np.ndarray
+    residuals: np.ndarray
+    theta: np.ndarray
+
+
+class Interval(NamedTuple):
+    """Estimates, with the ends of their intervals."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+@on_model
+def predict(model: Model, task: Any, obs: ArrayLike, *, allow_new: bool = False) -> np.ndarray:
+    """One task's values [n] at the observations [n, obs_dim].
+
+    An unknown id is an error, unless `allow_new` asks for the library's mean in its place.
+    """
+    theta = _estimate(model, name := task_id(task), allow_new).theta
+    return np.concatenate([phi @ theta for phi in features_at(model, name, obs)])
+
+
+@on_model
+def interval(
+    model: Model, task: Any, obs: ArrayLike, level: float = 0.9, *, allow_new: bool = False
+) -> Interval:
+    """`predict`'s values, each with an interval for the value at the task's TD fixed point.
+
+    The intervals cover sampling error, and not the error of approximating with these features.
+    """
+    found = _estimate(model, name := task_id(task), allow_new)
+    return _intervals(model, found, features_at(model, name, obs), level)
+
+
+@on_model
+def average_value(
+    model: Model, task: Any, obs: ArrayLike | None = None, level: float = 0.9
+) -> Interval:
+    """The task's mean value over `obs`, or else over its logged states, with an interval."""
+    found = _estimate(model, name := task_id(task))
+    if obs is None:
+        moments = model.tasks[name].moments
+        total, count = moments.sum_phi, float(moments.rows)
+    else:
+        runs = [(phi.sum(0), len(phi)) for phi in features_at(model, name, obs)]
+        total, count = np.sum([run[0] for run in runs], 0), sum(run[1] for run in runs)
+        if not count:
+            raise LogsError("obs is empty, so there is nothing to average")
+    return Interval(*(x[0] for x in _intervals(model, found, [total[None] / count], level)))
+
+
+@on_model
+def parameters(model: Model, tasks: Iterable[Any] | None = None) -> Parameters:
+    """The weights of the given tasks, or of all that have any, beside the library's."""
+    columns = model.tasks.columns
+    if tasks is None:
+        tasks = [name for name, row in model.tasks.index.items() if columns.visits[row]]
+    if not (names := list(dict.fromkeys(task_ids(tasks)))):
+        raise TaskError("there are no tasks to give parameters for")
+    rows = rows_of(model, names)
+    found, status = split(model, names)
+    for i in np.flatnonzero(~(usable(status) & columns.visits[rows].astype(bool))):
+        _estimate(model, names[i])  # which raises, and says why
+    return found
+
+
+def split(model: Model, names: list[str]) -> tuple[Parameters, np.ndarray]:
+    """The tasks' stored weights in their parts, and the `Status` of each."""
+    rows, common, columns = rows_of(model, names), model.common, model.tasks.columns
+    found = columns.estimate.take(rows, lambda x: x._replace(covariance=None))
+    mean, basis = common.mean.astype(float), common.basis[:, common.used].astype(float)
+    theta, codes = found.theta.astype(float), found.code[:, common.used].astype(float)
+    # A task that waits for its turn to be estimated again has a code in an earlier basis.
+    for i in np.flatnonzero(columns.lag[rows]):
+        if model.has_prior:
+            seen = basis.T @ columns.moments.row(rows[i]).sum_c
+            codes[i] = np.linalg.lstsq(seen @ basis, seen @ (theta[i] - mean))[0]
+        else:
+            theta[i] = basis @ codes[i]
+    residuals = theta - mean - codes @ basis.T if model.has_prior else np.zeros_like(theta)
+    return Parameters(names, mean, basis, codes, residuals, theta), found.status
+
+
+def rows_of(model: Model, names: Iterable[str]) -> np.ndarray:
+    """These tasks' rows in the store. An unknown id is an error."""
+    try:
+        return model.tasks.rows(names)
+    except KeyError as error:
+        close = difflib.get_close_matches(error.args[0], list(model.tasks), 1)
+        hint = f"; did you mean {close[0]!r}?" if close else ""
+        raise TaskError(f"the model has no task {error.args[0]!r}{hint}") from None
+
+
+def _estimate(model: Model, name: str, allow_new: bool = False) -> Estimate:
+    columns = model.tasks.columns
+    if allow_new and not (name in model.tasks and columns.visits[model.tasks.index[name]]):
+        _require_prior(model, "has no mean task")
+        return model.common.newcomer
+    [row] = rows_of(model, [name])
+    found = columns.estimate.row(row)
+    if (status := Status(int(found.status if columns.visits[row] else columns.status[row]))).failed:
+        raise TaskError(f"task {name!r} has no estimate: {status.message}")
+    if columns.lag[row] and not model.has_prior:
+        return found._replace(theta=model.common.basis @ found.code)
+    return found
+
+
+def _require_prior(model: Model, lack: str) -> None:
+    if not model.has_prior:
+        raise SettingError(f"method {model.method.name!r} {lack}; fit with the default method")
+
+
+def _intervals(model: Model, found: Estimate, runs: Iterable[np.ndarray], level: float) -> Interval:
+    if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
+        raise SettingError(f"level must be between 0 and 1, such as 0.9, not {level!r}")
+    _require_prior(model, "gives no intervals")
+    parts = [(phi @ found.theta, np.vecdot(phi @ found.covariance, phi)) for phi in runs]
+    values, variances = map(np.concatenate, zip(*parts, strict=True))
+    return around(values, variances, level)
+
+
+def around(values: Any, variances: Any, level: float) -> Interval:
+    """Normal intervals."""
+    reach = statistics.NormalDist().inv_cdf(0.5 + level / 2) * np.sqrt(np.maximum(variances, 0))
+    return Interval(values, values - reach, values + reach)
+
+
+def features_at(model: Model, name: str, obs: ArrayLike) -> Iterator[np.ndarray]:
+    """φ of checked observations, a run of rows at a time."""
+    states = model.columns.states(obs, name)
+    for start in range(0, len(states) or 1, _ROWS_PER_CALL):
+        run = states[start : start + _ROWS_PER_CALL]
+        padded = np.pad(run, ((0, power_of_two(len(run)) - len(run)), (0, 0)))
+        yield np.asarray(_phi(model.features, padded), float)[: len(run)]
+
+
+@jax.jit
+def _phi(features: FeatureMap, obs: Array) -> Array:
+    return features(obs)

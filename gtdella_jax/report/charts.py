@@ -1,0 +1,65 @@
+"""Small charts as inline SVG, drawn by Matplotlib. Users' text stays text."""
+
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from html import escape
+from typing import NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from gtdella_jax.logs.names import printable
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#888888")
+_STYLE: dict = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "gtdella",
+    "text.parse_math": False,
+    "font.size": 8,
+    "axes.grid": True,
+    "grid.alpha": 0.4,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    **{f"axes.spines.{side}": False for side in ("left", "right", "top", "bottom")},
+}
+
+
+class Line(NamedTuple):
+    """A curve, with a band if `low` and `high` differ."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def text(value: object) -> str:
+    """Any value as HTML text, with its unprintable characters spelled out."""
+    return escape(printable(value))
+
+
+def legend(names: Sequence[str]) -> str:
+    """The colours of `chart`'s lines."""
+    keys = (
+        f'<li><i style="background:{colour}"></i>{text(name)}</li>'
+        for name, colour in zip(names, COLOURS, strict=False)
+    )
+    return f'<ul class="legend">{"".join(keys)}</ul>'
+
+
+def chart(title: str, x: np.ndarray, lines: Sequence[Line], labels: Sequence[str] = ()) -> str:
+    """Lines over x, which is 0, 1, … if its values have `labels`."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
+        figure, drawn = Figure(figsize=(3.6, 2.2), layout="constrained"), io.StringIO()
+        axes = figure.subplots()
+        for line, colour in zip(lines, COLOURS, strict=False):
+            axes.fill(np.r_[x, x[::-1]], np.r_[line.low, line.high[::-1]], colour, alpha=0.13)
+            axes.plot(x, line.value, color=colour)
+        if step := -(-len(labels) // 5):
+            axes.set_xticks(x[::step], [printable(label[:12]) for label in labels[::step]])
+        figure.savefig(drawn, format="svg", transparent=True)
+    svg = re.sub(r"^.*?(?=<svg)|<metadata>.*?</metadata>", "", drawn.getvalue(), flags=re.DOTALL)
+    return f"<figure>{svg}<figcaption>{text(title)}</figcaption></figure>"
