@@ -1,15 +1,18 @@
 import json
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import gtdella_jax as gj
-from gtdella_jax.features import RBF, Fourier, Linear, Polynomial, RandomFourier, Tiles
+from gtdella_jax.features import RBF, Fourier, Function, Linear, Polynomial, RandomFourier, Tiles
 from gtdella_jax.learn.features import MAPS, choose
 from gtdella_jax.model import settings
+from gtdella_jax.runtime.digest import digest
 
 
 def logs_of(obs):
@@ -154,3 +157,40 @@ def test_your_own_function_is_passed_again_and_checked():
         gj.load_model("model.npz", features=network(1.01 * weights))
     with pytest.raises(gj.SettingError, match="JAX function of one observation"):
         gj.fit(logs_of(OBS), np.tanh)
+
+
+def layer(weights, x):
+    return jnp.tanh(x @ weights)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: RBF(3, x, low=(0, -x), high=(4, x)),
+        lambda x: RandomFourier(5, x, int(10 * x), low=(0, -x), high=(4, x)),
+        lambda x: gj.features.OneHot([[0, 5 * x], None], rest=Linear(low=(0, 0), high=(0, x))),
+        lambda x: Function(jax.tree_util.Partial(layer, np.full((2, 3), x))),
+    ],
+)
+def test_new_bounds_or_weights_compile_nothing(make):
+    traces = []
+    apply = jax.jit(lambda features: traces.append(1) or features(OBS))
+    for features in (make(0.5), make(0.8)):
+        assert_allclose(apply(features), features(OBS), atol=1e-5)
+    assert len(traces) == 1
+    assert make(0.5) == make(0.5) != make(0.8)
+
+
+def test_digests_follow_contents_and_not_addresses():
+    def network(weights):
+        return Function(lambda x: layer(weights, x)).probed(np.zeros((2, 64)))
+
+    first, second = jnp.ones((64, 64)), jnp.ones((64, 64)).at[30, 30].set(2)
+    for make in (lambda x: x, network, lambda x: gj.Descent(optax.sgd(float(x.max())))):
+        assert digest(make(first)) == digest(make(first + 0)) != digest(make(second))
+
+
+def test_the_sample_of_states_beats_against_no_period():
+    obs = np.arange(11 * 8000.0) % 11
+    counts = np.bincount(logs_of(obs).census.sample.ravel().astype(int))
+    assert counts.max() < 1.05 * counts.min()
