@@ -1,4 +1,4 @@
-"""How often 90% intervals on new tasks hold the value at the true TD fixed point.
+"""How often 90% intervals on new tasks hold the true value.
 
 python -m benchmarks.coverage [--seeds N] [SCENARIO ...]
 """
@@ -26,7 +26,7 @@ def coverage(scenario: Scenario, seed: int, budgets: tuple[int, ...] = ROWS) -> 
         for j, task in enumerate(new):
             states, theta = family.probes[task], family.theta[task]
             cases = [
-                (gj.interval(adapted, task, states), states @ theta),
+                (gj.interval(adapted, task, states), family.values[task]),
                 (gj.average_value(adapted, task), rows["obs"][j].mean(0) @ theta),
             ]
             covered[i, j] = [np.mean((x.low <= truth) & (truth <= x.high)) for x, truth in cases]

@@ -15,11 +15,12 @@ Rows = dict[str, np.ndarray]
 
 
 class Family(abc.ABC):
-    """Tasks 0, 1, …, their fixed points `theta`, and typical states `probes` [task, state, d]."""
+    """Tasks 0, 1, …, their fixed points `theta`, and typical states `probes` with their true `values`."""
 
     gamma: float
     theta: np.ndarray
     probes: np.ndarray
+    values: np.ndarray
 
     @abc.abstractmethod
     def draw(self, rng: np.random.Generator, tasks: np.ndarray, n: int, walk: bool) -> Rows:
@@ -59,7 +60,9 @@ class Chains(Family):
         self.theta = solve(
             weighted @ (phi - self.gamma * moves @ phi), np.matvec(weighted, rewards)
         )
-        self.probes = phi[np.stack([_pick(rng, self.stationary) for _ in range(200)], 1)]
+        states = np.stack([_pick(rng, self.stationary) for _ in range(200)], 1)
+        self.probes = phi[states]
+        self.values = np.take_along_axis(solve(eye - self.gamma * moves, rewards), states, 1)
 
     def draw(self, rng: np.random.Generator, tasks: np.ndarray, n: int, walk: bool) -> Rows:
         here, there = np.empty((2, len(tasks), n), int)
@@ -149,7 +152,9 @@ class MountainCars(Family):
         for task in range(max(count - 25, 0), count):
             parts = [self.system(self.draw(rng, np.array([task]), 20_000)) for _ in range(20)]
             self.theta[task] = solve(*map(sum, zip(*parts, strict=True)))[0]
-        self.probes = self.draw(rng, np.arange(count), 200)["obs"]
+        with jax.enable_x64(True):
+            keys = jax.random.split(jax.random.key(rng.integers(2**31)), count)
+            self.probes, self.values = jax.device_get(_roll_out(keys, self.slopes))
 
     def draw(self, rng: np.random.Generator, tasks: np.ndarray, n: int, walk: bool = False) -> Rows:
         if walk:
@@ -164,6 +169,21 @@ def _drive(keys: jax.Array, slopes: jax.Array, n: int) -> dict[str, jax.Array]:
     rows = jax.vmap(lambda key, slope: mountain_car.sample(key, slope, n))(keys, slopes)
     phi, next_phi = MountainCars.features(rows.obs), MountainCars.features(rows.next_obs)
     return rows._replace(obs=phi, next_obs=next_phi)._asdict()
+
+
+@jax.jit
+@jax.vmap
+def _roll_out(key: jax.Array, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Uniform states' features and true values. The car is deterministic, so one run tells."""
+
+    def drive(state: jax.Array, _: None) -> tuple:
+        after, reward, ended = mountain_car.step(slope, state, mountain_car.push_forward(state))
+        return after, (reward, ended)
+
+    obs = mountain_car.sample(key, slope, 200).obs
+    rewards, ended = jax.vmap(lambda state: jax.lax.scan(drive, state, length=600)[1])(obs)
+    values = (rewards * (ended.cumsum(1) == 0)) @ MountainCars.gamma ** np.arange(600)
+    return MountainCars.features(obs), values
 
 
 @dataclass(frozen=True)

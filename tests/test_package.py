@@ -13,7 +13,7 @@ LAYERS = [
     "model",
     "runtime",
     "logs",
-    "shrinkage",
+    "shrinkage network",
     "td ella features envs",
     "_linalg",
     "_lapack",

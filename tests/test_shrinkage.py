@@ -34,7 +34,13 @@ def test_noise_sums_are_a_kernel_sum_within_trajectories_whatever_the_chunks():
 
     first, trace = shrinkage.noise_sums(take(rows, np.s_[:11]), jnp.asarray(theta), 36.0)
     second, _ = shrinkage.noise_sums(take(rows, np.s_[11:]), jnp.asarray(theta), 36.0, trace)
-    assert_trees_close(add(first, second), whole)
+    unsampled = {"likeness": 0, "compared": 0}
+    assert_trees_close(add(first, second)._replace(**unsampled), whole._replace(**unsampled))
+
+    delta = g[:, 0] / phi[:, 0]
+    onward = np.array([[discount[i:j].prod() * (j >= i) for j in range(36)] for i in range(36)])
+    onward *= trajectory == trajectory[:, None]
+    assert_allclose(whole.echo, ((onward @ delta) ** 2 - onward**2 @ delta**2).sum())
 
 
 def test_the_sparse_posterior_is_the_sum_over_every_support():

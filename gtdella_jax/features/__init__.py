@@ -7,6 +7,7 @@ A field left as None is filled from the logs by `fit`. This folder is part of th
 from gtdella_jax.features.base import FeatureMap, Identity, Linear
 from gtdella_jax.features.custom import Function
 from gtdella_jax.features.discrete import OneHot, PerAction, Tiles
+from gtdella_jax.features.network import Network
 from gtdella_jax.features.rbf import RBF
 from gtdella_jax.features.smooth import Fourier, Polynomial, RandomFourier
 
@@ -17,6 +18,7 @@ __all__ = [
     "Function",
     "Identity",
     "Linear",
+    "Network",
     "OneHot",
     "PerAction",
     "Polynomial",

@@ -34,6 +34,10 @@ class FeatureMap(abc.ABC):
     def size(self, obs_dim: int) -> int:
         """The number of features, d."""
 
+    def spread(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows"]:
+        """How the variance of the returns changes with the state, up to a task's own factor."""
+        return jnp.ones_like(obs[..., 0])
+
     def __call__(self, obs: ArrayLike) -> Float[Array, "*rows d"]:
         obs = jnp.asarray(obs)
         return self.apply(obs.astype(jnp.result_type(obs, float)))
@@ -152,6 +156,12 @@ class Linear(Boxed):
 
     def size(self, obs_dim: int) -> int:
         return 1 + len(self.varying)
+
+
+@jax.jit
+def apply(features: FeatureMap, obs: Array) -> Array:
+    """`features(obs)`, compiled once for all maps of a kind and shape."""
+    return features(obs)
 
 
 def is_traced(tree: Any) -> bool:

@@ -84,11 +84,7 @@ class OneHot(FeatureMap):
     def apply(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
         parts = [jnp.ones_like(obs[..., :1]) if self.rest is None else self.rest(obs)]
         for j, values in self._columns.items():
-            known = jnp.broadcast_to(jnp.array(values, obs.dtype), (*obs.shape[:-1], len(values)))
-            distance = jnp.abs(obs[..., j, None] - known)
-            active = jax.nn.one_hot(distance.argmin(-1), len(values), dtype=obs.dtype)
-            if j in self.labelled:
-                active = jnp.where(distance.min(-1, keepdims=True) > 0, 1 / len(values), active)
+            active = indicators(obs[..., j], values, j in self.labelled)
             parts.append(active if self.crossed else active[..., 1:])
         return functools.reduce(outer, parts) if self.crossed else jnp.concatenate(parts, -1)
 
@@ -125,3 +121,11 @@ class PerAction(FeatureMap):
 
     def __str__(self) -> str:
         return f"{self.rest} for each of {len(self.actions)} actions"
+
+
+def indicators(column: Array, values: Any, labelled: bool) -> Array:
+    """One-hot in the nearest of the values. A label that is none of them is an even mix."""
+    known = jnp.broadcast_to(jnp.asarray(values, column.dtype), (*column.shape, len(values)))
+    distance = jnp.abs(column[..., None] - known)
+    active = jax.nn.one_hot(distance.argmin(-1), len(values), dtype=column.dtype)
+    return jnp.where(labelled & (distance.min(-1, keepdims=True) > 0), 1 / len(values), active)

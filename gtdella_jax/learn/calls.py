@@ -1,6 +1,7 @@
 """`fit`, `update`, `adapt`, `forget` and `join`."""
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,18 +10,22 @@ import numpy as np
 
 from gtdella_jax._numerics import equal
 from gtdella_jax.errors import InputError, SettingError, TaskError
-from gtdella_jax.features import FeatureMap
+from gtdella_jax.features import FeatureMap, Network
+from gtdella_jax.features.base import apply
 from gtdella_jax.learn import estimates
-from gtdella_jax.learn.features import choose
+from gtdella_jax.learn.drift import fading_rate
+from gtdella_jax.learn.features import best, choose
 from gtdella_jax.learn.intake import Request, take_in
+from gtdella_jax.learn.learned import Learned
 from gtdella_jax.learn.method import Lesson, Method
 from gtdella_jax.learn.paper import Batch, Paper
-from gtdella_jax.learn.shrinkage import Shrinkage
+from gtdella_jax.learn.shrinkage import MAX_FEATURES, Shrinkage
 from gtdella_jax.logs import Logs, require_logs
 from gtdella_jax.logs.names import task_ids
 from gtdella_jax.model.columns import Columns
 from gtdella_jax.model.model import Model, on_model
 from gtdella_jax.model.query import rows_of
+from gtdella_jax.runtime.batching import in_runs
 from gtdella_jax.runtime.compute import Compute
 from gtdella_jax.runtime.monitor import Monitor
 
@@ -32,6 +37,7 @@ def fit(
     features: FeatureMap | Callable | str | None = None,
     *,
     method: str = "shrinkage",
+    seed: int = 0,
     trace_decay: float = 0.0,
     device: str | None = None,
     devices: int = 1,
@@ -76,8 +82,16 @@ def fit(
         raise SettingError("a fit across hosts takes no monitor")
     chosen, compute = make_method(method, settings), Compute(device, devices, dtype)
     with compute.scope():
-        features = choose(features, logs)
+        monitor = monitor or Monitor()
+        monitor.begin((logs.census.digest, seed))
+        may_learn = features is None and method == "shrinkage" and not trace_decay
+        features = best(logs, seed, monitor) if may_learn else choose(features, logs, seed, monitor)
+        if method == "shrinkage" and isinstance(features, Network):
+            chosen = Learned()
         model = Model.empty(features, Columns.of(logs), chosen, compute, float(trace_decay))
+        if isinstance(chosen, Shrinkage) and model.d <= MAX_FEATURES:
+            fading = fading_rate(logs.excerpt, functools.partial(in_runs, apply, features))
+            model = dataclasses.replace(model, fading=fading)
         return take_in(model, logs, Request(learn=True, across_hosts=across_hosts), monitor)
 
 

@@ -32,14 +32,14 @@ def estimated(model: Model, rows: np.ndarray) -> Model:
     """The model with these tasks' estimates made under its library."""
     if not len(rows):
         return model
-    found = each(model, model.method.estimate, model.method.prior(model.library), rows)
+    found = each(model, model.method.estimate, model.method.prior(model), rows)
     return model.put(rows, estimate=joined(found), lag=0)
 
 
 def moved(model: Model) -> Model:
     """A model whose library has just changed, with what queries need of that library."""
     method, every = model.method, np.arange(len(model.tasks))
-    prior = method.prior(model.library)
+    prior = method.prior(model)
     [newcomer] = each(model, method.estimate, prior, np.array([PADDING]))
     mean, basis, used = _jitted(method.parts)(prior)
     common = Common(mean, basis, used, take(newcomer, 0))

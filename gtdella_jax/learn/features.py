@@ -1,5 +1,6 @@
 """From what a user asks for to a map that fits the logs."""
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,21 +15,26 @@ from gtdella_jax.features import (
     Function,
     Identity,
     Linear,
+    Network,
     OneHot,
     PerAction,
     Polynomial,
     RandomFourier,
     Tiles,
 )
-from gtdella_jax.features.base import Boxed
+from gtdella_jax.features.base import Boxed, apply
+from gtdella_jax.learn.training.choice import learned
 from gtdella_jax.logs import Logs
 from gtdella_jax.logs.census import MAX_LEVELS
+from gtdella_jax.runtime.batching import in_runs
+from gtdella_jax.runtime.monitor import Monitor
 
 MAPS: dict[str, type[FeatureMap]] = {
     kind.name: kind
     for kind in (
         Identity,
         Linear,
+        Network,
         RBF,
         Polynomial,
         Fourier,
@@ -37,10 +43,11 @@ MAPS: dict[str, type[FeatureMap]] = {
         OneHot,
         PerAction,
         Function,
+        Network,
     )
 }
 NAMES = (
-    "identity, linear, rbf:6, rbf:3x2, polynomial:2, additive:3, fourier:3, random-fourier:100, "
+    "network, identity, linear, rbf:6, rbf:3x2, polynomial:2, additive:3, fourier:3, random-fourier:100, "
     "tiles:4x4 or onehot"
 )
 MAX_FEATURES = 2048
@@ -51,9 +58,23 @@ _CROSSED = 128
 _PROBES = 16
 
 
-def choose(features: FeatureMap | Callable | str | None, logs: Logs) -> FeatureMap:
-    """Resolve a map, a JAX function, one of `NAMES`, or None for a map that suits the columns."""
+def best(logs: Logs, seed: int, monitor: Monitor) -> FeatureMap:
+    """A trained network if held-out rows show that it pays, or else a map that suits the columns."""
+    fixed = choose(None, logs)
+    rival = functools.partial(in_runs, apply, fixed)
+    return learned(logs, np.array(_bounds(logs)), seed, monitor, rival) or fixed
+
+
+def choose(
+    features: FeatureMap | Callable | str | None,
+    logs: Logs,
+    seed: int = 0,
+    monitor: Monitor | None = None,
+) -> FeatureMap:
+    """Resolve a map, a JAX function, one of `NAMES`, or None for a fixed map that suits the columns."""
     name = features.strip().lower() if isinstance(features, str) else None
+    if name == "network":
+        features = learned(logs, np.array(_bounds(logs)), seed, monitor or Monitor())
     if isinstance(features, FeatureMap):
         chosen: FeatureMap | None = features
     elif callable(features):
@@ -63,7 +84,7 @@ def choose(features: FeatureMap | Callable | str | None, logs: Logs) -> FeatureM
 
     if chosen is None or (isinstance(chosen, Boxed) and chosen.low is None):
         chosen = _by_column(chosen, logs, default=features is None)
-    elif logs.labels and not isinstance(chosen, OneHot | PerAction):
+    elif logs.labels and not isinstance(chosen, OneHot | PerAction | Network):
         raise SettingError(
             f"obs column {logs.column(next(iter(logs.labels)))} holds text, which features "
             f"'{chosen}' cannot take; leave the features to be chosen, or encode it as numbers"
@@ -117,9 +138,9 @@ def _completed(features: FeatureMap, logs: Logs) -> FeatureMap:
                     "one-hot"
                 )
             return replace(features, levels=logs.census.levels, labelled=tuple(logs.labels))
-        case OneHot(levels=levels, rest=rest):
-            if len(levels) != logs.obs_dim:
-                raise SettingError(f"levels has {len(levels)} columns, not {logs.obs_dim}")
+        case OneHot(levels=levels) | Network(levels=levels) if len(levels) != logs.obs_dim:
+            raise SettingError(f"the features take {len(levels)} columns, not {logs.obs_dim}")
+        case OneHot(rest=rest):
             return replace(features, rest=rest and _completed(rest, logs))
     return features
 

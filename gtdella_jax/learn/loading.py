@@ -1,5 +1,6 @@
 """Opening a saved model. It is here, above `model`, because an older file needs the task step."""
 
+import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,10 @@ from gtdella_jax.errors import ModelFileError, SettingError
 from gtdella_jax.learn import estimates
 from gtdella_jax.learn.calls import METHODS
 from gtdella_jax.learn.features import MAPS
+from gtdella_jax.learn.learned import Learned
+from gtdella_jax.learn.method import Lesson
+from gtdella_jax.learn.rounds import Rounds
+from gtdella_jax.learn.shrinkage import Shrinkage
 from gtdella_jax.learn.solvers import SOLVERS
 from gtdella_jax.model import Model, file
 from gtdella_jax.runtime.compute import Compute
@@ -35,10 +40,16 @@ def load_model(
         device, devices: Where the model is to run, as for `fit`.
     """
     code = {"function": features, "optimizer": optimizer or _ABSENT}
-    model = file.read(path, Compute(device, devices), {**MAPS, **METHODS, **SOLVERS, **code})
+    model = file.read(
+        path,
+        Compute(device, devices),
+        {**MAPS, **METHODS, Learned.name: Learned, **SOLVERS, **code},
+    )
     if model.tasks.columns.estimate.written.any():
         return model
     with model.compute.scope():
+        if isinstance(model.method, Shrinkage):
+            model = dataclasses.replace(model, library=Rounds(model, Lesson(model.tasks)).bounded())
         return estimates.afresh(model)
 
 

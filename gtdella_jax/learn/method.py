@@ -1,6 +1,7 @@
 """What a method is, and what it is given to learn from."""
 
 import abc
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
@@ -9,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from gtdella_jax import td
-from gtdella_jax.learn.passes import Pass, fold
+from gtdella_jax.learn.passes import Pass, Run, fold
 from gtdella_jax.logs import Logs
 from gtdella_jax.model.model import Model
 from gtdella_jax.model.store import Estimate, Store, Task
@@ -73,13 +74,13 @@ class Method(abc.ABC):
     additive: ClassVar[tuple[str, ...]] = ("moments",)
 
     @staticmethod
-    def add_rows(task: Task, rows: td.Transitions) -> Task:
+    def add_rows(task: Task, run: Run) -> Task:
         """The task's `additive` fields with these rows counted."""
-        return task._replace(moments=td.merge(task.moments, td.moments(rows)))
+        return task._replace(moments=run.added(task.moments, td.moments(run.rows)))
 
     @abc.abstractmethod
-    def prior(self, library: Any) -> Any:
-        """What the task step needs of the library."""
+    def prior(self, model: Model) -> Any:
+        """What the task step needs of the model's library."""
 
     @staticmethod
     @abc.abstractmethod
@@ -95,9 +96,10 @@ class Method(abc.ABC):
     def learn(self, model: Model, lesson: Lesson) -> Model:
         """The model after a lesson whose rows have been through `add_rows`."""
 
-    @abc.abstractmethod
     def share(self, names: Sequence[str], team: Team) -> Sequence[str]:
         """The tasks that this member of a team of several keeps."""
+        each = math.ceil(len(names) / team.size)
+        return names[team.index * each : (team.index + 1) * each]
 
     @abc.abstractmethod
     def footprint(self, model: Model, tasks: int) -> tuple[int, int]:

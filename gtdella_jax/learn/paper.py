@@ -76,7 +76,8 @@ class Paper(Method):
         object.__setattr__(self, "gradient_term", bool(self.gradient_term))
         object.__setattr__(self, "solver", solvers.choose(self.solver))
 
-    def prior(self, library: Library) -> _Coding:
+    def prior(self, model: Model) -> _Coding:
+        library = model.library
         return _Coding(library.basis, ella.penalties(library.sums, self.mu)[0], self.gradient_term)
 
     @staticmethod
@@ -87,7 +88,8 @@ class Paper(Method):
     def estimate(prior: _Coding, task: Task) -> Estimate:
         found = ella.solve_code(prior.basis, _expansion(prior.gradient_term, task), prior.mu)
         theta = jnp.matmul(prior.basis, found.code, precision="highest")
-        return Estimate(theta, found.code, None, jnp.full_like(prior.mu, jnp.nan), found.status)
+        unknown = jnp.full_like(prior.mu, jnp.nan)
+        return Estimate(theta, found.code, None, unknown, unknown, unknown, found.status)
 
     def learn(self, model: Model, lesson: Lesson) -> Model:
         if lesson.logs is None:
@@ -101,10 +103,6 @@ class Paper(Method):
             library = (model if turn == team.index else model.emptied).library
             model = replace(model, library=team.total(library))
         return estimates.moved(self._improved(model))
-
-    def share(self, names: Sequence[str], team: Team) -> Sequence[str]:
-        each = math.ceil(len(names) / team.size)
-        return names[team.index * each : (team.index + 1) * each]
 
     def footprint(self, model: Model, tasks: int) -> tuple[int, int]:
         blocks = 5 * self.k * (self.k + 1) // 2 + 12 * model.compute.capacity(model.d)

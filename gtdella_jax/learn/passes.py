@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -23,11 +24,30 @@ _LONGEST = 2**13
 _ROWS_PER_SLOT = 2**9
 
 
+class Run(NamedTuple):
+    """A task's next rows.
+
+    Attributes:
+        rows: The transitions, weighted as they have faded by the run's end.
+        kept: What is left by then of the weight of the rows before them.
+        features: The model's map, and `spread`, what it gives at the rows' states.
+    """
+
+    rows: td.Transitions
+    kept: Array
+    features: Any
+    spread: Array
+
+    def added(self, earlier: S, sums: S) -> S:
+        """The earlier rows' sums, faded, with this run's."""
+        return td.merge(td.decay(earlier, self.kept), sums)
+
+
 class Pass(NamedTuple):
-    """A name for the monitor, `step(state, transitions)`, and `map_present`'s block."""
+    """A name for the monitor, `step(state, run)`, and `map_present`'s block."""
 
     stage: str
-    step: Callable[[Any, td.Transitions], Any]
+    step: Callable[[Any, Run], Any]
     block: int | None = None
 
 
@@ -53,13 +73,15 @@ def fold(
     traces = np.zeros((len(names), model.d), model.compute.dtype) if model.trace_decay else None
     carried, place = (states, traces), {name: i for i, name in enumerate(names)}
 
+    shared = model.features, np.asarray(model.fading, model.compute.dtype) if model.fading else None
+
     def call(chunk: Chunk, job: _Job) -> None:
         spare, steps = (0, job.size - len(job.tasks)), np.arange(job.length)
         mask = steps < np.pad(job.counts, spare)[:, None]
         index = mask * (np.pad(job.starts, spare)[:, None] + steps)
         rows = jax.tree.map(lambda x: x.take(index, axis=0), chunk.rows._replace(time=None))
         before = take(carried, padded(job.tasks, job.size))
-        assign(carried, job.tasks, advance(model.features, (before, rows, mask), mask[:, 0]))
+        assign(carried, job.tasks, advance(shared, (before, rows, mask), mask[:, 0]))
 
     rows, resumed = 0, monitor.start(how.stage, logs.rows)
     if resumed:
@@ -90,13 +112,22 @@ def _jobs(model: Model, chunk: Chunk, tasks: np.ndarray, done: int) -> Iterator[
 
 
 def _advance(
-    decay: float, step: Callable, features: FeatureMap, task: tuple[Any, Rows, Array]
+    decay: float,
+    step: Callable,
+    shared: tuple[FeatureMap, Array | None],
+    task: tuple[Any, Rows, Array],
 ) -> Any:
-    (state, trace), rows, mask = task
+    (features, fading), ((state, trace), rows, mask) = shared, task
     phi, next_phi = features(rows.obs), features(rows.next_obs)
     data = td.transitions(
         phi, rows.reward, next_phi, rows.discount, ratio=rows.ratio, follows=rows.follows, mask=mask
     )
     if decay:
         data, trace = td.with_traces(data, decay, trace)
-    return step(state, data), trace
+    kept = jnp.ones((), phi.dtype)
+    if fading is not None:
+        kept, data = (
+            jnp.exp(-fading * data.counts.sum()),
+            data._replace(weight=jnp.exp(-fading * td.ages(data))),
+        )
+    return step(state, Run(data, kept, features, features.spread(rows.obs))), trace

@@ -15,7 +15,8 @@ import jax
 import numpy as np
 
 from gtdella_jax import shrinkage
-from gtdella_jax._numerics import add, take
+from gtdella_jax._numerics import add, nonzero, take
+from gtdella_jax.learn.coverage import covered
 from gtdella_jax.learn.method import SUMS, Lesson
 from gtdella_jax.model.model import Model
 from gtdella_jax.model.store import Store, Task
@@ -51,10 +52,25 @@ class Rounds:
 
     def start(self) -> Library:
         """A first prior, around the pooled solution."""
-        empty = self.model.emptied.library
-        pools = self._each(_pool, None, self._batches()[:_SAMPLE])
-        pooled = self.lesson.team.total(functools.reduce(add, pools, empty.tally.pool))
-        return empty._replace(prior=jax.device_get(_start(pooled))) if pooled.tasks else empty
+        empty, (pooled, reach) = self.model.emptied.library, self._pooled()
+        return (
+            empty._replace(prior=jax.device_get(_start(pooled, reach))) if pooled.tasks else empty
+        )
+
+    def bounded(self) -> Library:
+        """A library from a file that had no bounds, with them."""
+        (pooled, reach), old = self._pooled(), self.model.library.prior
+        prior = old._replace(
+            mean=jax.device_get(_bounded_mean(old.mean, pooled, reach)),
+            reach=reach,
+            level_error=pooled.level_error / nonzero(pooled.weight),
+        )
+        return self.model.library._replace(prior=prior)
+
+    def _pooled(self) -> tuple[shrinkage.Pool, shrinkage.Reach]:
+        reach, nothing = covered(self.model), self.model.emptied.library.tally.pool
+        pools = self._each(shrinkage.pool, reach, self._batches()[:_SAMPLE])
+        return self.lesson.team.total(functools.reduce(add, pools, nothing)), reach
 
     def whole(self, library: Library, rounds: int, sample: bool) -> Library:
         """The library after this many rounds."""
@@ -127,9 +143,6 @@ def _zeroed(tally: shrinkage.Tally) -> shrinkage.Tally:
     return jax.tree.map(np.zeros_like, tally)
 
 
-def _pool(_: None, tasks: shrinkage.Evidence) -> shrinkage.Pool:
-    return shrinkage.pool(tasks)
-
-
 _start = jax.jit(shrinkage.start)
+_bounded_mean = jax.jit(shrinkage.library.bounded_mean)
 _advance = jax.jit(shrinkage.advance)

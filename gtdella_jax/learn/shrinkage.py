@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gtdella_jax import shrinkage, td
+from gtdella_jax import shrinkage
 from gtdella_jax.errors import SettingError
 from gtdella_jax.learn import estimates
 from gtdella_jax.learn.method import SUMS, Lesson, Method
-from gtdella_jax.learn.passes import Pass
+from gtdella_jax.learn.passes import Pass, Run
 from gtdella_jax.learn.rounds import Rounds, deal, evidence
 from gtdella_jax.model.model import Model
 from gtdella_jax.model.store import Estimate, Task
@@ -39,12 +39,12 @@ class Shrinkage(Method):
     additive = ("moments", "state")
 
     @staticmethod
-    def add_rows(task: Task, rows: td.Transitions) -> Task:
-        errors = td.merge(task.state.errors, shrinkage.error_sums(rows))
-        return Method.add_rows(task, rows)._replace(state=task.state._replace(errors=errors))
+    def add_rows(task: Task, run: Run) -> Task:
+        errors = run.added(task.state.errors, shrinkage.error_sums(run.rows))
+        return Method.add_rows(task, run)._replace(state=task.state._replace(errors=errors))
 
-    def prior(self, library: shrinkage.Library) -> _Shared:
-        return library.prior, True
+    def prior(self, model: Model) -> _Shared:
+        return model.library.prior, True
 
     @staticmethod
     def parts(prior: _Shared) -> tuple[Array, Array, Array]:
@@ -54,7 +54,10 @@ class Shrinkage(Method):
     def estimate(prior: _Shared, task: Task) -> Estimate:
         task = task._replace(gamma=jnp.where(task.moments.rows > 0, task.gamma, prior[0].gamma))
         found, covariance = shrinkage.posterior(prior[0], evidence(task), prior[1])
-        return Estimate(found.theta, found.code, covariance, found.stranger, found.status)
+        misfit, noise = shrinkage.variances(prior[0], evidence(task), found.theta)
+        return Estimate(
+            found.theta, found.code, covariance, misfit, noise, found.stranger, found.status
+        )
 
     def learn(self, model: Model, lesson: Lesson) -> Model:
         model = _entered(_screened(model, lesson), lesson)
@@ -108,15 +111,15 @@ def _with_noise(library: shrinkage.Library, model: Model, lesson: Lesson) -> Mod
     found = estimates.each(model, Shrinkage.estimate, (library.prior, False), rows)
     thetas, state = np.concatenate([x.theta for x in found]), columns.state.take(rows)
     lengths = columns.moments.take(rows, lambda moments: moments.rows)
-    start = state.noise, thetas, lengths, np.zeros((len(rows), model.d + 1), thetas.dtype)
+    start = state.noise, thetas, lengths, np.zeros((len(rows), model.d + 3), thetas.dtype)
     noise, *_ = lesson.read(model, start, Pass("Measuring noise", _add_noise))
     return _screened(model.put(rows, state=state._replace(noise=noise)), lesson)
 
 
-def _add_noise(carry: tuple, rows: td.Transitions) -> tuple:
+def _add_noise(carry: tuple, run: Run) -> tuple:
     noise, theta, length, trace = carry
-    more, trace = shrinkage.noise_sums(rows, theta, length, trace)
-    return td.merge(noise, more), theta, length, trace
+    more, trace = shrinkage.noise_sums(run.rows, theta, length, trace)
+    return run.added(noise, more), theta, length, trace
 
 
 def _screened(model: Model, lesson: Lesson) -> Model:

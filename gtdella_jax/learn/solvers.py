@@ -14,7 +14,7 @@ from gtdella_jax import td
 from gtdella_jax._numerics import nonzero
 from gtdella_jax.errors import SettingError
 from gtdella_jax.learn.method import Lesson
-from gtdella_jax.learn.passes import Pass
+from gtdella_jax.learn.passes import Pass, Run
 from gtdella_jax.model.model import Model
 
 
@@ -98,9 +98,9 @@ class GTD0(Solver):
         return td.assess(iterate, moments)
 
 
-def _run_gtd0(carry: Any, rows: td.Transitions) -> Any:
+def _run_gtd0(carry: Any, run: Run) -> Any:
     state, step_sizes = carry
-    return td.gtd0.run(state, rows, *step_sizes), step_sizes
+    return td.gtd0.run(state, run.rows, *step_sizes), step_sizes
 
 
 SOLVERS: dict[str, type[Solver]] = {"exact": Exact, "descent": Descent, "gtd0": GTD0}

@@ -1,13 +1,14 @@
 """Logs from arrays, whole or in chunks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from gtdella_jax.errors import LogsError
 from gtdella_jax.logs.census import Census, take_census
+from gtdella_jax.logs.excerpt import Excerpt
 from gtdella_jax.logs.logs import Logs
 from gtdella_jax.logs.pairing import Pairing
 from gtdella_jax.logs.rows import Chunk
@@ -82,8 +83,9 @@ def from_chunks(
         raise LogsError("source must be a function that gives the chunks afresh at every call")
     stream, numbers = _Stream(source, gamma, obs_names), dict[str, int]()
     pairing = Pairing(numbers)
-    census = take_census(stream.read(pairing, numbers))
-    return finished(_Stream(source, gamma, obs_names, pairing.rows), census, pairing, obs_names)
+    census = take_census((excerpt := Excerpt()).passing(stream.read(pairing, numbers)))
+    logs = finished(replace(stream, rows=pairing.rows), census, pairing, obs_names)
+    return replace(logs, noted=excerpt)
 
 
 def finished(

@@ -1,12 +1,15 @@
 """The logs type."""
 
+import collections
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gtdella_jax.errors import LogsError
 from gtdella_jax.logs.census import Census, take_census
-from gtdella_jax.logs.rows import Chunk
+from gtdella_jax.logs.excerpt import Excerpt
+from gtdella_jax.logs.rows import Chunk, Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,7 @@ class Logs:
         dropped: How many rows were not transitions, by reason.
         labels: For each observation column that held text, the text that its numbers stand for.
         reading: The arguments with which `read_logs` reads more logs of this kind.
+        noted: The excerpt, if it was taken as the chunks were checked because they are slow to read.
     """
 
     chunks: Iterable[Chunk] = field(repr=False)
@@ -30,6 +34,7 @@ class Logs:
     dropped: Mapping[str, int] = field(default_factory=dict)
     labels: Mapping[int, Mapping[float, str]] = field(default_factory=dict)
     reading: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    noted: Excerpt | None = field(default=None, repr=False)
 
     @property
     def rows(self) -> int:
@@ -41,6 +46,13 @@ class Logs:
         """The number of observation columns."""
         return self.census.sample.shape[1]
 
+    @functools.cached_property
+    def excerpt(self) -> list[Rows]:
+        """The latest rows of up to 512 tasks."""
+        if (found := self.noted) is None:
+            collections.deque((found := Excerpt()).passing(self), 0)
+        return found.tasks
+
     def column(self, j: int) -> str:
         """An observation column, for messages."""
         return repr(self.obs_names[j]) if self.obs_names else str(j)
@@ -50,7 +62,9 @@ class Logs:
 
     def remade(self, read: Callable[[], Iterator[Chunk]], **changes: Any) -> "Logs":
         """Logs like these, of the chunks that `read` gives afresh at every call."""
-        return replace(self, chunks=_Rereading(read), census=take_census(read()), **changes)
+        return replace(
+            self, chunks=_Rereading(read), census=take_census(read()), noted=None, **changes
+        )
 
 
 @dataclass(frozen=True)

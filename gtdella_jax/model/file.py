@@ -49,6 +49,7 @@ def _arrays(model: Model) -> Iterator[tuple[str, np.ndarray]]:
         "written_by": __version__,
         "dtype": model.compute.dtype,
         "trace_decay": model.trace_decay,
+        "fading": model.fading,
         "columns": {key: getattr(model.columns, name) for key, name in schema.COLUMNS.items()},
         "features": settings.describe(model.features, "features", parameters),
         "method": settings.describe(model.method, "method", parameters),
@@ -124,7 +125,9 @@ def _filled(model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.nda
             tasks = tasks.put(rows, **{group: checked(groups[group], blank, len(rows))})
     common = checked(groups["common"], model.common) if header["estimated"] else model.common
     library = checked(groups["library"], model.library)
-    return dataclasses.replace(model, library=library, common=common, tasks=tasks)
+    return dataclasses.replace(
+        model, library=library, common=common, tasks=tasks, fading=float(header["fading"])
+    )
 
 
 def is_model_file(path: Path) -> bool:

@@ -32,7 +32,22 @@ def _from_1(header: dict[str, Any], arrays: Arrays) -> None:
     arrays["moments.written"] = arrays["state.written"] = np.ones(len(tasks), bool)
     arrays["contribution.written"] = np.array([task["contributes"] for task in tasks], bool)
     arrays["estimate.written"] = np.zeros(len(tasks), bool)
-    header["estimated"] = False
+    header |= {"estimated": False, "fading": 0.0}
+    if header["method"]["kind"] != "shrinkage":
+        return
+    # The default method has gained bounds, and sums that size the features' error. Both start at 0.
+    likes = {
+        "library.prior.reach.gram": "library.prior.c",
+        "library.prior.reach.constant": "library.prior.mean",
+    }
+    likes |= {
+        f"library.prior.{x}": "library.prior.tasks" for x in ("level_error", "endings", "misfit")
+    }
+    for name in ("level_error", "endings", "echo", "likeness", "chance"):
+        likes[f"library.tally.pool.{name}"] = "library.prior.tasks"
+    for name in ("endings", "echo", "likeness", "compared"):
+        likes |= {f"{x}.noise.{name}": f"{x}.noise.rows" for x in ("state", "contribution")}
+    arrays.update({new: np.zeros_like(arrays[old]) for new, old in likes.items() if old in arrays})
 
 
 _STEPS = {1: _from_1}

@@ -28,6 +28,7 @@ class Model:
         method: The method and its settings.
         compute: The devices and the precision that calls on this model use.
         trace_decay: The λ of the traces in every task's moments.
+        fading: Under fixed features, a row of age n has the weight exp(−fading · n).
         library: The method's pytree of what the tasks share.
         common: What queries need of the library.
         tasks: Each task's record by id, in order of first arrival.
@@ -41,6 +42,7 @@ class Model:
     library: Any
     common: Common
     tasks: Store
+    fading: float = 0.0
 
     @classmethod
     def empty(
@@ -54,7 +56,8 @@ class Model:
     @property
     def emptied(self) -> "Model":
         """A model of no tasks, with this one's features and settings."""
-        return self.empty(self.features, self.columns, self.method, self.compute, self.trace_decay)
+        empty = self.empty(self.features, self.columns, self.method, self.compute, self.trace_decay)
+        return replace(empty, fading=self.fading)
 
     @property
     def obs_dim(self) -> int:

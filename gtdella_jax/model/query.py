@@ -2,7 +2,6 @@
 
 import difflib
 import numbers
-import statistics
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,16 +9,16 @@ import jax
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
+from scipy import special
 
 from gtdella_jax.errors import LogsError, SettingError, TaskError
 from gtdella_jax.features import FeatureMap
+from gtdella_jax.features.base import apply
 from gtdella_jax.logs.names import task_id, task_ids
 from gtdella_jax.model.model import Model, on_model
 from gtdella_jax.model.store import Estimate
-from gtdella_jax.runtime.batching import power_of_two
+from gtdella_jax.runtime.batching import ROWS_A_CALL, in_runs, joined, runs
 from gtdella_jax.status import Status, usable
-
-_ROWS_PER_CALL = 2**13
 
 
 class Parameters(NamedTuple):
@@ -56,14 +55,37 @@ def predict(model: Model, task: Any, obs: ArrayLike, *, allow_new: bool = False)
 
 @on_model
 def interval(
-    model: Model, task: Any, obs: ArrayLike, level: float = 0.9, *, allow_new: bool = False
+    model: Model,
+    task: Any,
+    obs: ArrayLike,
+    level: float = 0.9,
+    *,
+    of: str = "value",
+    allow_new: bool = False,
 ) -> Interval:
-    """`predict`'s values, each with an interval for the value at the task's TD fixed point.
+    """`predict`'s values, each with an interval.
 
-    The intervals cover sampling error, and not the error of approximating with these features.
+    With `of="value"` it is for the true value, and allows for the features' own error. With
+    `of="return"` it is for the discounted sum of the rewards that will follow, which is wider.
     """
-    found = _estimate(model, name := task_id(task), allow_new)
-    return _intervals(model, found, features_at(model, name, obs), level)
+    if of not in ("value", "return"):
+        raise SettingError(f"of must be 'value' or 'return', not {of!r}")
+    return intervals(model, task_id(task), obs, level, allow_new)[of == "return"]
+
+
+def intervals(
+    model: Model, name: str, obs: ArrayLike, level: float, allow_new: bool
+) -> tuple[Interval, Interval]:
+    """The intervals for the value and for the return."""
+    found = _estimate(model, name, allow_new)
+    _require_prior(model, "gives no intervals")
+    parts = []
+    for run in _runs(model, name, obs):
+        phi, spread = in_runs(_with_spread, model.features, run)
+        variance = np.vecdot(phi @ found.covariance, phi) + found.misfit * spread
+        parts.append((phi @ found.theta, variance, variance + found.noise * spread))
+    values, of_value, of_return = joined(parts)
+    return around(model, values, of_value, level), around(model, values, of_return, level)
 
 
 @on_model
@@ -76,11 +98,13 @@ def average_value(
         moments = model.tasks[name].moments
         total, count = moments.sum_phi, float(moments.rows)
     else:
-        runs = [(phi.sum(0), len(phi)) for phi in features_at(model, name, obs)]
-        total, count = np.sum([run[0] for run in runs], 0), sum(run[1] for run in runs)
+        parts = [(phi.sum(0), len(phi)) for phi in features_at(model, name, obs)]
+        total, count = np.sum([run[0] for run in parts], 0), sum(run[1] for run in parts)
         if not count:
             raise LogsError("obs is empty, so there is nothing to average")
-    return Interval(*(x[0] for x in _intervals(model, found, [total[None] / count], level)))
+    _require_prior(model, "gives no intervals")
+    phi = total / count
+    return around(model, phi @ found.theta, phi @ found.covariance @ phi, level)
 
 
 @on_model
@@ -144,30 +168,25 @@ def _require_prior(model: Model, lack: str) -> None:
         raise SettingError(f"method {model.method.name!r} {lack}; fit with the default method")
 
 
-def _intervals(model: Model, found: Estimate, runs: Iterable[np.ndarray], level: float) -> Interval:
+def around(model: Model, values: Any, variances: Any, level: float) -> Interval:
+    """Normal intervals, or Student's where held-out returns have shown heavier tails."""
     if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
         raise SettingError(f"level must be between 0 and 1, such as 0.9, not {level!r}")
-    _require_prior(model, "gives no intervals")
-    parts = [(phi @ found.theta, np.vecdot(phi @ found.covariance, phi)) for phi in runs]
-    values, variances = map(np.concatenate, zip(*parts, strict=True))
-    return around(values, variances, level)
-
-
-def around(values: Any, variances: Any, level: float) -> Interval:
-    """Normal intervals."""
-    reach = statistics.NormalDist().inv_cdf(0.5 + level / 2) * np.sqrt(np.maximum(variances, 0))
+    tails = model.features.tails if model.method.name == "learned" else np.inf  # type: ignore[attr-defined]
+    reach = special.stdtrit(tails, 0.5 + float(level) / 2) * np.sqrt(np.maximum(variances, 0))
     return Interval(values, values - reach, values + reach)
 
 
 def features_at(model: Model, name: str, obs: ArrayLike) -> Iterator[np.ndarray]:
     """φ of checked observations, a run of rows at a time."""
+    return (in_runs(apply, model.features, run) for run in _runs(model, name, obs))
+
+
+def _runs(model: Model, name: str, obs: ArrayLike) -> list[np.ndarray]:
     states = model.columns.states(obs, name)
-    for start in range(0, len(states) or 1, _ROWS_PER_CALL):
-        run = states[start : start + _ROWS_PER_CALL]
-        padded = np.pad(run, ((0, power_of_two(len(run)) - len(run)), (0, 0)))
-        yield np.asarray(_phi(model.features, padded), float)[: len(run)]
+    return list(runs(states, ROWS_A_CALL)) or [states]
 
 
 @jax.jit
-def _phi(features: FeatureMap, obs: Array) -> Array:
-    return features(obs)
+def _with_spread(features: FeatureMap, obs: Array) -> tuple[Array, Array]:
+    return features(obs), features.spread(obs)

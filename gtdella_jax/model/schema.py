@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from gtdella_jax import ella, shrinkage, td
+from gtdella_jax import ella, network, shrinkage, td
 from gtdella_jax.model.store import Common, Estimate
 from gtdella_jax.shrinkage.sparsity import MAX_RANK, Sparsity
 from gtdella_jax.shrinkage.tallies import BATCH, NoiseTally
@@ -43,7 +43,12 @@ SETTINGS = {
     "onehot": _keys("levels labelled rest crossed"),
     "per-action": _keys("rest actions"),
     "custom": _keys("function probes outputs"),
+    "network": _keys(
+        "levels low high centre scale frequencies loudness first second head gains mean "
+        "trace_decay rates shares tasks usual_error variances tails"
+    ),
     "shrinkage": {},
+    "learned": {},
     "paper": _keys("k mu lam solver gradient_term"),
     "batch": _keys("k mu lam solver gradient_term"),
     "exact": {},
@@ -70,8 +75,9 @@ _ERRORS = shrinkage.Errors(
     reward_reward="reward_reward", reward_psi="reward_psi d", psi_psi="psi_psi d d"
 )
 _NOISE = shrinkage.Noise(
-    outer="outer d d", pairs="pairs", second="second", fourth="fourth", rows="rows"
-)
+    outer="outer d d", pairs="pairs", second="second", fourth="fourth", rows="rows",
+    endings="endings", echo="echo", likeness="likeness", compared="compared",
+)  # fmt: skip
 _SPARSITY = Sparsity(
     used="used :bool", unmix="unmix sparse sparse", mix="mix sparse sparse",
     offset="offset sparse", zero_chance="zero_chance sparse", spike="spike",
@@ -81,10 +87,13 @@ _PRIOR = shrinkage.Prior(
     heaviness="heaviness", whiten="whiten d d", unwhiten="unwhiten d d", loadings="loadings d d",
     residual="residual d d", uncertainty="uncertainty d d", tasks="tasks",
     sparsity=_under("sparsity", _SPARSITY),
+    reach=shrinkage.Reach(gram="reach.gram d d", constant="reach.constant d"),
+    level_error="level_error", endings="endings", misfit="misfit",
 )  # fmt: skip
 _POOL = shrinkage.Pool(
     weight="weight", tasks="tasks", a="a d d", b="b d", c="c d d", gamma="gamma",
-    reward_square="reward_square",
+    reward_square="reward_square", level_error="level_error", endings="endings", echo="echo",
+    likeness="likeness", chance="chance",
 )  # fmt: skip
 _NOISE_TALLY = NoiseTally(
     shape="shape d d", weight="weight", independent="independent", second="second",
@@ -124,27 +133,47 @@ _PAPER = {
         code="code k", weight="weight",
     ),
 }  # fmt: skip
+_NETWORK_TALLY = network.Tally(
+    tasks="tasks", offset="offset d", scatter="scatter d d", gram="gram d d", size="size",
+    size_square="size_square",
+)  # fmt: skip
+_LEARNED = {
+    "library": _NETWORK_TALLY,
+    "state": network.State(
+        sums=network.Sums(
+            equations="equations 2 d d+1", gram="gram 2 d d", errors="errors 2 d+1 d+1", rows="rows 2"
+        ),
+        trace="trace d", awaited="awaited d",
+    ),
+    "contribution": _NETWORK_TALLY,
+}  # fmt: skip
+_METHODS = {"shrinkage": _SHRINKAGE, "learned": _LEARNED, "paper": _PAPER, "batch": _PAPER}
 
 
 def entries(method: Any) -> dict[str, Any]:
     """Each group of a model's arrays, with an entry's text in place of each array."""
-    has_prior = method.name == "shrinkage"
+    has_prior = _METHODS[method.name] is not _PAPER
     estimate = Estimate(
         theta="theta d", code="code k", covariance="covariance d d" if has_prior else None,
-        stranger="stranger", status="status :int32",
+        misfit="misfit", noise="noise", stranger="stranger", status="status :int32",
     )  # fmt: skip
     newcomer = _under("newcomer", estimate)
     common = Common(mean="mean d", basis="basis d k", used="used k :bool", newcomer=newcomer)
-    groups = dict(
-        _SHRINKAGE if has_prior else _PAPER, moments=_MOMENTS, estimate=estimate, common=common
-    )
+    groups = dict(_METHODS[method.name], moments=_MOMENTS, estimate=estimate, common=common)
     return {name: _under(name, group) for name, group in groups.items()}
 
 
 def blank(method: Any, d: int, dtype: str) -> dict[str, Any]:
     """The same groups as read-only zeros, which take no memory."""
     k = getattr(method, "k", d)
-    sizes = {"d": d, "k": k, "pairs": k * (k + 1) // 2, "sparse": min(d, MAX_RANK), "batch": BATCH}
+    sizes = {
+        "d": d,
+        "d+1": d + 1,
+        "k": k,
+        "pairs": k * (k + 1) // 2,
+        "sparse": min(d, MAX_RANK),
+        "batch": BATCH,
+    }
     return jax.tree.map(lambda entry: zeros(entry, sizes, dtype), entries(method))
 
 

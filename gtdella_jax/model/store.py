@@ -18,6 +18,8 @@ class Estimate(NamedTuple):
         theta: The task's weights.
         code: Its code in the basis of that time.
         covariance: That of the error in θ; None for a method that has no intervals.
+        misfit: The variance that the features' own error adds to a value, over their `spread`.
+        noise: The variance of the return around the true value, likewise.
         stranger: The probability that the task is not of the library's family.
         status: The step's `Status`.
     """
@@ -25,6 +27,8 @@ class Estimate(NamedTuple):
     theta: Any
     code: Any
     covariance: Any
+    misfit: Any
+    noise: Any
     stranger: Any
     status: Any
 

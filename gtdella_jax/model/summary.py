@@ -8,7 +8,6 @@ from gtdella_jax._numerics import nonzero
 from gtdella_jax.logs.names import task_ids
 from gtdella_jax.model.model import Model, on_model
 from gtdella_jax.model.query import around, split
-from gtdella_jax.model.store import Task
 from gtdella_jax.status import Status
 
 
@@ -62,18 +61,19 @@ def summary(model: Model, tasks: Any = None) -> list[TaskSummary]:
     names = list(model.tasks) if tasks is None else task_ids(tasks)
     found, _ = split(model, names)
     return [
-        _line(name, model.tasks[name], np.array([found.mean, found.basis @ code, residual]))
+        _line(model, name, np.array([found.mean, found.basis @ code, residual]))
         for name, code, residual in zip(names, found.codes, found.residuals, strict=True)
     ]
 
 
-def _line(name: str, task: Task, parts: np.ndarray) -> TaskSummary:
+def _line(model: Model, name: str, parts: np.ndarray) -> TaskSummary:
+    task = model.tasks[name]
     sums, estimate = task.moments, task.estimate
     known = 1.0 if sums.rows else np.nan
     theta, phi = known * parts.sum(0), sums.sum_phi / nonzero(sums.rows)
     powers = known * np.abs(np.vecdot(parts @ sums.sum_c, parts))
     variance = np.nan if estimate.covariance is None else phi @ estimate.covariance @ phi
-    value, low, high = map(float, around(phi @ theta, variance, 0.9))
+    value, low, high = map(float, around(model, phi @ theta, variance, 0.9))
     return TaskSummary(
         task=name,
         rows=round(float(sums.rows)),

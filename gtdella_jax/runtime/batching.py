@@ -1,7 +1,7 @@
 """Between arrays of any length on the host and the few fixed shapes that jitted code takes."""
 
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -10,6 +10,7 @@ T = TypeVar("T")
 
 # In a list of rows, this one is padding.
 PADDING = -1
+ROWS_A_CALL, _FEWEST_ROWS = 2**13, 2**6
 
 
 def power_of_two(n: int) -> int:
@@ -30,6 +31,18 @@ def runs(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
 def joined(parts: Iterable[T]) -> T:
     """Stacked results, end to end."""
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+
+def in_runs(function: Callable[[Any, np.ndarray], T], shared: Any, obs: np.ndarray) -> T:
+    """A jitted `function(shared, obs)` on any number of rows, through a few shapes."""
+
+    def call(start: int) -> T:
+        run = obs[start : start + ROWS_A_CALL]
+        spare = max(power_of_two(len(run)), _FEWEST_ROWS) - len(run)
+        found = function(shared, np.pad(run, ((0, spare), (0, 0))) if spare else run)
+        return jax.tree.map(lambda x: np.asarray(x, float)[: len(run)], found)
+
+    return joined(map(call, range(0, len(obs) or 1, ROWS_A_CALL)))
 
 
 def assign(stacked: T, rows: np.ndarray, values: T) -> None:

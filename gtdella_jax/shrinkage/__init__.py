@@ -5,6 +5,7 @@ It keeps ELLA's alternation. The task step (`estimate`) weighs a task's moments 
 both on stacked tasks. Every function is pure, and works under `jit`, `vmap` and `scan`.
 """
 
+from gtdella_jax.shrinkage.bounds import Reach, reach
 from gtdella_jax.shrinkage.evidence import (
     Errors,
     Evidence,
@@ -17,7 +18,7 @@ from gtdella_jax.shrinkage.evidence import (
 from gtdella_jax.shrinkage.library import advance, fit, learn, schedule, start
 from gtdella_jax.shrinkage.prior import Pool, Prior, parts, pool
 from gtdella_jax.shrinkage.tallies import Library, Tally, merge, tally
-from gtdella_jax.shrinkage.task import Estimate, estimate, posterior
+from gtdella_jax.shrinkage.task import Estimate, estimate, posterior, variances
 
 __all__ = [
     "Errors",
@@ -27,6 +28,7 @@ __all__ = [
     "Noise",
     "Pool",
     "Prior",
+    "Reach",
     "State",
     "Tally",
     "advance",
@@ -40,7 +42,9 @@ __all__ = [
     "parts",
     "pool",
     "posterior",
+    "reach",
     "schedule",
     "start",
     "tally",
+    "variances",
 ]

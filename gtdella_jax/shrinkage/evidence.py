@@ -7,8 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
 from gtdella_jax import td
-from gtdella_jax._numerics import precise
+from gtdella_jax._numerics import nonzero, precise, square_root
 from gtdella_jax.td.data import feature_difference, without_padding
+
+# The rows of a call among which each is compared with its nearest.
+COMPARED = 128
 
 
 class Errors(NamedTuple):
@@ -17,6 +20,12 @@ class Errors(NamedTuple):
     reward_reward: Float[Array, "*tasks"]
     reward_psi: Float[Array, "*tasks d"]
     psi_psi: Float[Array, "*tasks d d"]
+
+    def at(self, theta: Float[Array, " d"]) -> Float[Array, ""]:
+        """One task's Σ(ρδ)² at these weights."""
+        return jnp.maximum(
+            self.reward_reward - theta @ (2 * self.reward_psi - self.psi_psi @ theta), 0
+        )
 
 
 class Noise(NamedTuple):
@@ -28,6 +37,11 @@ class Noise(NamedTuple):
         second: Σ (ρδ)².
         fourth: Σ (ρδ)⁴.
         rows: The number of rows summed.
+        endings: How many of them were terminal.
+        echo: What the squares of the returns' errors have beyond the squares of their TD errors.
+            Exact values leave none, so it is the sum of the values' own squared errors.
+        likeness, compared: For some of the rows, Σ δδ′ with the nearest state's δ′, and Σ δ².
+            Their ratio is the part of δ² that better features could predict.
     """
 
     outer: Float[Array, "*tasks d d"]
@@ -35,6 +49,10 @@ class Noise(NamedTuple):
     second: Float[Array, "*tasks"]
     fourth: Float[Array, "*tasks"]
     rows: Float[Array, "*tasks"]
+    endings: Float[Array, "*tasks"]
+    echo: Float[Array, "*tasks"]
+    likeness: Float[Array, "*tasks"]
+    compared: Float[Array, "*tasks"]
 
 
 class State(NamedTuple):
@@ -58,7 +76,8 @@ def error_sums(rows: td.Transitions) -> Errors:
     """The first pass's sums, beside `td.moments`."""
     rows = without_padding(rows)
     reward, psi = rows.ratio * rows.reward, rows.ratio[:, None] * feature_difference(rows)
-    return Errors(reward @ reward, reward @ psi, psi.T @ psi)
+    counted = rows.counts * reward
+    return Errors(counted @ reward, counted @ psi, (rows.counts[:, None] * psi).T @ psi)
 
 
 @precise
@@ -66,8 +85,8 @@ def noise_sums(
     rows: td.Transitions,
     theta: Float[Array, " d"],
     length: ScalarLike,
-    trace: Float[Array, " d+1"] | None = None,
-) -> tuple[Noise, Float[Array, " d+1"]]:
+    trace: Float[Array, " d+3"] | None = None,
+) -> tuple[Noise, Float[Array, " d+3"]]:
     """The second pass's sums, at an estimate `theta`, for a task of `length` rows in all.
 
     Rows of one trajectory count as correlated over about √length / 2 steps. Pass the returned
@@ -75,28 +94,57 @@ def noise_sums(
     """
     rows = without_padding(rows)
     error = rows.ratio * (rows.reward - feature_difference(rows) @ theta)
-    # The extra column of ones makes the same recursion count the pairs.
-    terms = jnp.column_stack([error[:, None] * rows.eligibility, rows.mask.astype(theta.dtype)])
+    weight, root = rows.counts, square_root(rows.counts)
+    # The extra column makes the same recursion count the pairs.
+    terms = root[:, None] * jnp.column_stack(
+        [error[:, None] * rows.eligibility, jnp.ones_like(root)]
+    )
     memory = jnp.asarray(1 - 1 / jnp.sqrt(jnp.maximum(length / 4, 1)), theta.dtype)
-    carried = jnp.where(rows.mask, jnp.where(rows.follows, memory, 0), 1)
 
-    def advance(trace: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        earlier = row[0] * trace
-        return earlier + row[1], earlier + row[1] / 2
+    def advance(trace: Array, row: tuple) -> tuple[Array, tuple[Array, Array]]:
+        term, delta, discount, follows, real = row
+        earlier = jnp.where(follows, trace, 0)
+        # Over the returns that this row is part of: Σ γ²ᵏ, and Σ γᵏ · their errors so far.
+        correlated, starts, so_far = memory * earlier[:-2], earlier[-2] + 1, earlier[-1]
+        onward = jnp.stack([discount**2 * starts, discount * (so_far + starts * delta)])
+        after = jnp.concatenate([correlated + term, onward])
+        return jnp.where(real, after, trace), (correlated + term / 2, 2 * delta * so_far)
 
-    trace = jnp.zeros(len(theta) + 1, theta.dtype) if trace is None else trace
-    trace, halves = jax.lax.scan(advance, trace, (carried, terms))
+    trace = jnp.zeros(len(theta) + 3, theta.dtype) if trace is None else trace
+    discount = rows.discount * jnp.minimum(rows.ratio, 1)
+    trace, (halves, echoes) = jax.lax.scan(
+        advance, trace, (terms, error, discount, rows.follows, rows.mask)
+    )
     outer = terms.T @ halves
     outer += outer.T
-    sums = (error**2).sum(), (error**4).sum(), terms[:, -1].sum()
-    return Noise(outer[:-1, :-1], outer[-1, -1], *sums), trace
+    nearest = _nearest(rows.phi[:COMPARED], rows.mask[:COMPARED])
+    some = (weight * error)[:COMPARED] * (rows.mask.sum() > 1)
+    found = Noise(
+        outer=outer[:-1, :-1],
+        pairs=outer[-1, -1],
+        second=weight @ error**2,
+        fourth=weight @ error**4,
+        rows=weight.sum(),
+        endings=weight @ (rows.discount == 0).astype(weight.dtype),
+        echo=weight @ echoes,
+        likeness=some @ error[nearest],
+        compared=some @ error[:COMPARED],
+    )
+    return found, trace
+
+
+def _nearest(phi: Array, mask: Array) -> Array:
+    """For each row, the other row whose features are nearest, each in units of its own range."""
+    phi = jax.lax.stop_gradient(phi / nonzero(jnp.abs(phi).max(0, keepdims=True)))
+    apart = (phi**2).sum(1)[None, :] - 2 * phi @ phi.T
+    return jnp.where(mask[None, :] & ~jnp.eye(len(phi), dtype=bool), apart, jnp.inf).argmin(1)
 
 
 def evidence(rows: td.Transitions, theta: Float[Array, " d"] | None = None) -> Evidence:
     """One task's evidence. Without an estimate `theta`, the noise's shape is left unknown."""
     rows = without_padding(rows)
     moments = td.moments(rows)
-    noise = Noise(jnp.zeros_like(moments.sum_c), *[jnp.zeros_like(moments.rows)] * 4)
+    noise = Noise(jnp.zeros_like(moments.sum_c), *[jnp.zeros_like(moments.rows)] * 8)
     if theta is not None:
         noise, _ = noise_sums(rows, theta, moments.rows)
     return Evidence(moments, error_sums(rows), noise, rows.discount.max())

@@ -9,13 +9,15 @@ from jaxtyping import Array, ScalarLike
 
 from gtdella_jax import _lapack, td
 from gtdella_jax._linalg import damped_inverse, inverse_root, sandwich
-from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
+from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select, square_root
 from gtdella_jax.shrinkage import sparsity
-from gtdella_jax.shrinkage.evidence import Evidence, evidence
-from gtdella_jax.shrinkage.prior import Pool, Prior, pool, variance_floor
+from gtdella_jax.shrinkage.bounds import Reach, bounded, horizon, level, reach
+from gtdella_jax.shrinkage.evidence import COMPARED, Evidence, evidence
+from gtdella_jax.shrinkage.prior import HALF_WEIGHT_ROWS, Pool, Prior, pool, variance_floor
 from gtdella_jax.shrinkage.spectrum import split
 from gtdella_jax.shrinkage.tallies import NoiseTally, Tally, tally
 from gtdella_jax.shrinkage.task import Estimate, estimate
+from gtdella_jax.td.data import without_padding
 
 L = TypeVar("L")
 T = TypeVar("T")
@@ -28,12 +30,13 @@ _UNMEASURED_HEAVINESS = 10
 
 
 @precise
-def start(pooled: Pool) -> Prior:
+def start(pooled: Pool, covered: Reach) -> Prior:
     """A vague prior around the pooled LSTD solution."""
-    means = jax.tree.map(lambda total: total / nonzero(pooled.weight), pooled)
+    means = pooled.means
     a, b, c, gamma, reward_square = means.a, means.b, means.c, means.gamma, means.reward_square
     one = jnp.ones_like(gamma)
     mean = td.solve_exact(td.exact_moments(a, b, c, jnp.zeros_like(b))).theta
+    mean = bounded_mean(mean, pooled, covered)
     whiten, unwhiten, seen = _white_frame(c)
     scale = mean @ c @ mean + reward_square
     scale += variance_floor(scale)
@@ -51,6 +54,10 @@ def start(pooled: Pool) -> Prior:
         residual=jnp.diag(seen * scale / nonzero(seen.sum(dtype=c.dtype))),
         uncertainty=jnp.zeros_like(c),
         sparsity=sparsity.dense(len(b), b.dtype),
+        reach=covered,
+        level_error=means.level_error,
+        endings=means.endings,
+        misfit=_misfit(pooled),
         tasks=pooled.tasks,
     )
 
@@ -87,7 +94,7 @@ def advance(prior: Prior, sums: Tally) -> Prior:
     found = split(scatter, noise, shapes, sums.pool.tasks, live)
 
     # The pool has moved, and the white coordinates with it.
-    fresh = _with_noise(start(sums.pool), prior, sums.noise)
+    fresh = _with_noise(start(sums.pool, prior.reach), prior, sums.noise)
     carry = fresh.unwhiten @ prior.whiten
     eye = jnp.eye(len(shift), dtype=shift.dtype)
     newly_seen = eye - carry @ prior.unwhiten @ fresh.whiten
@@ -99,7 +106,7 @@ def advance(prior: Prior, sums: Tally) -> Prior:
     offsets = (sums.offsets - shift[None, :]) @ carry.T
     learned = fresh._replace(
         sparsity=sparsity.find(loadings, offsets, sums.trust),
-        mean=prior.mean + prior.whiten @ shift,
+        mean=bounded_mean(prior.mean + prior.whiten @ shift, sums.pool, prior.reach),
         loadings=loadings,
         residual=residual,
         uncertainty=sandwich(carry, uncertainty),
@@ -130,8 +137,10 @@ def schedule(
     return rounds(library, tasks, _FULL_ROUNDS, False), tasks
 
 
-def fit(rows: td.Transitions) -> tuple[Prior, Estimate]:
+def fit(rows: td.Transitions, covered: Reach | None = None) -> tuple[Prior, Estimate]:
     """The whole estimator, on transitions with the leading axes [task, row].
+
+    Values are held within bounds over the states that are `covered`, by default those of the rows.
 
     >>> from gtdella_jax import shrinkage
     >>> one = jnp.ones((3, 200, 1))
@@ -141,13 +150,42 @@ def fit(rows: td.Transitions) -> tuple[Prior, Estimate]:
     [2.0, 4.0, 6.0]
     """
     estimates, tasks = jax.jit(jax.vmap(estimate, (None, 0))), jax.vmap(evidence)(rows)
+    if covered is None:
+        covered = reach(without_padding(rows).phi.reshape(rows.mask.size, -1), rows.mask.sum())
     prior, tasks = schedule(
-        start(pool(tasks)),
+        start(pool(covered, tasks), covered),
         tasks,
         lambda prior, tasks, count, _: learn(prior, tasks, count),
         lambda prior, tasks: jax.vmap(evidence)(rows, estimates(prior, tasks).theta),
     )
     return prior, estimates(prior, tasks)
+
+
+def bounded_mean(mean: Array, pooled: Pool, covered: Reach) -> Array:
+    """The library's mean, held within the bound that the pooled rows set."""
+    means = pooled.means
+    # A task of weight w in the pool has at least 10dw rows.
+    moments = td.exact_moments(means.a, means.b, means.c, jnp.zeros_like(mean))
+    moments = td.decay(moments, HALF_WEIGHT_ROWS * len(mean) * pooled.weight)
+    # The pool's errors at one level also hold the differences between the tasks' levels.
+    error = jnp.maximum(means.level_error, means.reward_square - (covered.constant @ means.b) ** 2)
+    centre = level(covered, moments, means.gamma)
+    return bounded(
+        mean, centre, moments, means.c, covered, error, horizon(means.gamma * (1 - means.endings))
+    ).theta
+
+
+def _misfit(pooled: Pool) -> Array:
+    """The features' squared error over δ², less what chance would give exact features.
+
+    Trajectories show it in their returns. Lone transitions show only the part of δ that the state
+    predicts, which may add up along a path or cancel, so it counts for √(steps) of them.
+    """
+    means = pooled.means
+    steps, chance = horizon(means.gamma**2 * (1 - means.endings)), means.chance / nonzero(pooled.weight)
+    echo = means.echo - 2 * steps**1.5 * square_root(chance)
+    likeness = means.likeness - square_root(chance + 1 / nonzero(COMPARED * pooled.tasks))
+    return jnp.maximum(jnp.maximum(echo, likeness * steps**0.5), 0)
 
 
 def _white_frame(c: Array) -> tuple[Array, Array, Array]:

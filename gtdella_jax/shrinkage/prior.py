@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, select
-from gtdella_jax.shrinkage.evidence import Evidence
+from gtdella_jax.shrinkage.bounds import Reach, level
+from gtdella_jax.shrinkage.evidence import Errors, Evidence
 from gtdella_jax.shrinkage.sparsity import Sparsity
 from gtdella_jax.shrinkage.trust import gross_sizes, trust
 
 # A task of this many rows a feature has half the say in the pool of an endless one.
-_HALF_WEIGHT_ROWS = 10
+HALF_WEIGHT_ROWS = 10
 
 
 class Prior(NamedTuple):
@@ -36,6 +37,10 @@ class Prior(NamedTuple):
         residual: The covariance of r.
         uncertainty: The covariance of the error in m.
         sparsity: The basis of L's span in which codes are sparse, if there is one.
+        reach: The states over which values are held within bounds.
+        level_error: The tasks' mean squared TD error, each at the one value that suits it best.
+        endings: The share of the rows that end an episode for good.
+        misfit: The features' own squared error in values, over the mean squared TD error.
         tasks: The number of tasks that it was learned from, less the distrusted.
     """
 
@@ -52,6 +57,10 @@ class Prior(NamedTuple):
     residual: Float[Array, "*libraries d d"]
     uncertainty: Float[Array, "*libraries d d"]
     sparsity: Sparsity
+    reach: Reach
+    level_error: Float[Array, "*libraries"]
+    endings: Float[Array, "*libraries"]
+    misfit: Float[Array, "*libraries"]
     tasks: Float[Array, "*libraries"]
 
 
@@ -65,7 +74,11 @@ def parts(prior: Prior) -> tuple[Float[Array, " d"], Float[Array, "d d"]]:
 
 
 class Pool(NamedTuple):
-    """Weighted sums of tasks' means. Pools merge by addition."""
+    """Weighted sums of tasks' means. Pools merge by addition.
+
+    `endings`, `echo` and `likeness` are from `Noise`. `chance` is Σ weight² / rows, which sizes their
+    sampling error.
+    """
 
     weight: Float[Array, ""]
     tasks: Float[Array, ""]
@@ -74,6 +87,16 @@ class Pool(NamedTuple):
     c: Float[Array, "d d"]
     gamma: Float[Array, ""]
     reward_square: Float[Array, ""]
+    level_error: Float[Array, ""]
+    endings: Float[Array, ""]
+    echo: Float[Array, ""]
+    likeness: Float[Array, ""]
+    chance: Float[Array, ""]
+
+    @property
+    def means(self) -> "Pool":
+        """Each sum over the weight."""
+        return jax.tree.map(lambda total: total / nonzero(self.weight), self)
 
 
 def cleaned(tasks: Evidence) -> tuple[Evidence, Bool[Array, " tasks"]]:
@@ -85,16 +108,17 @@ def cleaned(tasks: Evidence) -> tuple[Evidence, Bool[Array, " tasks"]]:
 def pool_weights(tasks: Evidence, trusted: Float[Array, " tasks"]) -> Float[Array, " tasks"]:
     """Short tasks count by their rows, and long ones equally."""
     rows, d = tasks.moments.rows, tasks.moments.sum_b.shape[-1]
-    return trusted * rows / (rows + _HALF_WEIGHT_ROWS * d)
+    return trusted * rows / (rows + HALF_WEIGHT_ROWS * d)
 
 
 @precise
-def pool(tasks: Evidence, trusted: Float[Array, " tasks"] | None = None) -> Pool:
+def pool(covered: Reach, tasks: Evidence, trusted: Float[Array, " tasks"] | None = None) -> Pool:
     """Pool stacked tasks. By default, those of a grossly different scale are left out."""
     tasks, present = cleaned(tasks)
     trusted = trust(gross_sizes(tasks), present) if trusted is None else trusted
     moments, weight = tasks.moments, pool_weights(tasks, trusted)
     per_row = weight / nonzero(moments.rows)
+    noise, levels = tasks.noise, jax.vmap(level, (None, 0, 0))(covered, moments, tasks.gamma)
     return Pool(
         weight=weight.sum(),
         tasks=trusted.sum(),
@@ -103,6 +127,11 @@ def pool(tasks: Evidence, trusted: Float[Array, " tasks"] | None = None) -> Pool
         c=jnp.tensordot(per_row, moments.sum_c, 1),
         gamma=weight @ tasks.gamma,
         reward_square=per_row @ tasks.errors.reward_reward,
+        level_error=per_row @ jax.vmap(Errors.at)(tasks.errors, levels),
+        endings=weight @ (noise.endings / nonzero(noise.rows)),
+        echo=weight @ (noise.echo / nonzero(noise.second)),
+        likeness=weight @ (noise.likeness / nonzero(noise.compared)),
+        chance=weight**2 @ (1 / nonzero(moments.rows)),
     )
 
 

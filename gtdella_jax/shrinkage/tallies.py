@@ -122,7 +122,7 @@ def tally(prior: Prior, tasks: Evidence) -> Tally:
         shape=total(scored.noise.shape, pooled), weight=total(scored.noise.weight, pooled)
     )
     return Tally(
-        pool=pool(tasks, trusted),
+        pool=pool(prior.reach, tasks, trusted),
         noise=noise,
         score=total(scored.score),
         slope=total(scored.slope),

@@ -10,6 +10,7 @@ from gtdella_jax import _lapack
 from gtdella_jax._linalg import damped_inverse, sandwich
 from gtdella_jax._numerics import all_finite, nonzero, precise
 from gtdella_jax.shrinkage import sparsity
+from gtdella_jax.shrinkage.bounds import Bounded, bounded, horizon, level
 from gtdella_jax.shrinkage.evidence import Evidence
 from gtdella_jax.shrinkage.prior import Prior, parts
 from gtdella_jax.shrinkage.view import View, noise_covariance, pilot, system, view
@@ -22,6 +23,10 @@ _HYPOTHESES = (*[(0.02, 1.0)] * 3, (0.66, 1.0), (0.14, 4.0), (0.14, 0.25), (5.0,
 _STRANGERS = 3
 # For intervals, a task's own noise shape has half the weight at this many independent rows.
 _SANDWICH_ROWS = 20
+# The library's TD errors count as this many of a task's rows, as for the noise's variance.
+_LIBRARY_ROWS = 8
+# Its mean counts as this many, a few horizons, since one transient says little of a task's level.
+_CENTRE_ROWS = 30
 
 
 class Estimate(NamedTuple):
@@ -55,8 +60,7 @@ class _Mixture(NamedTuple):
 @precise
 def estimate(prior: Prior, task: Evidence) -> Estimate:
     """One task's weights: the estimates under a few hypotheses, averaged by their evidence."""
-    seen = view(prior, task, prior.heaviness)
-    return _averaged(prior, seen, _mixture(prior, seen))
+    return posterior(prior, task, False)[0]
 
 
 @precise
@@ -69,20 +73,49 @@ def posterior(
     """
     seen = view(prior, task, prior.heaviness)
     mixture = _mixture(prior, seen)
-    covariance = jax.lax.cond(
-        wanted, lambda: _covariance(prior, task, seen, mixture), lambda: jnp.zeros_like(prior.c)
+    found = _bounded(
+        prior, task, seen.centre + seen.frame.to_theta @ (mixture.weights @ mixture.offsets)
     )
-    return _averaged(prior, seen, mixture), covariance
+
+    def covariance() -> Array:
+        mixed = jnp.nan_to_num(_covariance(prior, task, seen, mixture))
+        return found.trust**2 * mixed + (1 - found.trust) * found.covariance
+
+    spread = jax.lax.cond(wanted, covariance, lambda: jnp.zeros_like(prior.c))
+    return _in_parts(prior, seen, mixture, found), spread
 
 
-def _averaged(prior: Prior, seen: View, mixture: _Mixture) -> Estimate:
-    theta = seen.centre + seen.frame.to_theta @ (mixture.weights @ mixture.offsets)
+@precise
+def variances(prior: Prior, task: Evidence, theta: Float[Array, " d"]) -> tuple[Array, Array]:
+    """The variance that the features add to a value's error, and that of a return about the value."""
+    error = (task.errors.at(theta) + _LIBRARY_ROWS * prior.variance) / (
+        task.moments.rows + _LIBRARY_ROWS
+    )
+    return prior.misfit * error, error * horizon(task.gamma**2 * (1 - prior.endings))
+
+
+def _bounded(prior: Prior, task: Evidence, theta: Array) -> Bounded:
+    """The bound around the library's mean, scaled down and shifted as far as the rows ask."""
+    moments, mean = task.moments, prior.mean
+    usual = _CENTRE_ROWS * jnp.abs(mean @ prior.a @ mean)
+    scale = (mean @ moments.sum_b + usual) / nonzero(jnp.abs(mean @ moments.sum_a @ mean) + usual)
+    centre = jnp.clip(scale, 0, 1) * mean
+    rest = moments._replace(sum_b=moments.sum_b - moments.sum_a @ centre)
+    flat, shift = (level(prior.reach, x, task.gamma) for x in (moments, rest))
+    error = (task.errors.at(flat) + _LIBRARY_ROWS * prior.level_error) / (moments.rows + _LIBRARY_ROWS)
+    steps, evidence = horizon(task.gamma * (1 - prior.endings)), shift @ moments.sum_c @ shift
+    centre += evidence / nonzero(evidence + _CENTRE_ROWS * error * (steps / 2) ** 2) * shift
+    return bounded(theta, centre, moments, (moments.c + prior.c) / 2, prior.reach, error, steps)
+
+
+def _in_parts(prior: Prior, seen: View, mixture: _Mixture, found: Bounded) -> Estimate:
+    theta = found.theta
     multiples = jnp.array([multiple for _, multiple in _HYPOTHESES], theta.dtype)
     code = (mixture.weights * multiples) @ mixture.scores @ seen.from_white @ prior.loadings
     k = len(mixture.sparse_code)
     leading = code[:k] + mixture.weights[-1] * mixture.sparse_code
     code = code.at[:k].set(prior.sparsity.unmix @ leading + prior.sparsity.offset)
-    mean, basis = parts(prior)
+    code, (mean, basis) = found.trust * code, parts(prior)
     residual = theta - mean - basis @ code
     status = jnp.maximum(
         flag(~seen.frame.observed.all(), Status.RANK_DEFICIENT),

@@ -4,7 +4,7 @@ Every function is pure and written for a single task; `jax.vmap` batches it.
 """
 
 from gtdella_jax.td import gtd0, learners
-from gtdella_jax.td.data import Transitions, transitions
+from gtdella_jax.td.data import Transitions, ages, transitions
 from gtdella_jax.td.descent import solve_descent
 from gtdella_jax.td.exact import screen, solve_exact
 from gtdella_jax.td.objective import Solution, assess, gradient, half_hessian, loss, mspbe
@@ -15,6 +15,7 @@ __all__ = [
     "Moments",
     "Solution",
     "Transitions",
+    "ages",
     "assess",
     "decay",
     "empty_moments",

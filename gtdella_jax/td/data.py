@@ -19,6 +19,7 @@ class Transitions(NamedTuple):
         follows: True where a row continues the trajectory of the row before it.
         mask: False on padding, whose other fields may hold anything, NaN included.
         trace: What stands for φ on the left of A and b, from `with_traces`; None for φ itself.
+        weight: How much each row counts in sums, as when old ones fade; None for 1.
     """
 
     phi: Float[Array, "*rows d"]
@@ -29,6 +30,14 @@ class Transitions(NamedTuple):
     follows: Bool[Array, "*rows"]
     mask: Bool[Array, "*rows"]
     trace: Float[Array, "*rows d"] | None = None
+    weight: Float[Array, "*rows"] | None = None
+
+    @property
+    def counts(self) -> Float[Array, "*rows"]:
+        """The weight, or else 1; 0 on padding."""
+        return jnp.where(
+            self.mask, jnp.ones_like(self.reward) if self.weight is None else self.weight, 0
+        )
 
     @property
     def eligibility(self) -> Float[Array, "*rows d"]:
@@ -80,7 +89,14 @@ def without_padding(rows: Transitions) -> Transitions:
         follows=rows.follows,
         mask=rows.mask,
         trace=None if rows.trace is None else jnp.where(rows.mask[..., None], rows.trace, 0),
+        weight=rows.weight,
     )
+
+
+def ages(rows: Transitions) -> Float[Array, " rows"]:
+    """How many of the rows come after each."""
+    counted = rows.mask.astype(rows.phi.dtype)
+    return counted.sum() - jnp.cumsum(counted)
 
 
 def feature_difference(rows: Transitions) -> Float[Array, "*rows d"]:

@@ -60,16 +60,17 @@ def moments(rows: Transitions) -> Moments:
     [[0.25]]
     """
     rows = without_padding(rows)
+    weighted, ratio = rows.counts[:, None] * rows.phi, rows.counts * rows.ratio
     # XLA:CPU multiplies twice as fast if the transpose is really made.
-    columns = jax.lax.optimization_barrier(rows.phi.T)
-    eligible = columns if rows.trace is None else rows.trace.T
+    columns = jax.lax.optimization_barrier(weighted.T)
+    eligible = columns if rows.trace is None else (rows.counts[:, None] * rows.trace).T
     return Moments(
         sum_a=eligible @ (rows.ratio[:, None] * feature_difference(rows)),
         sum_b=eligible @ (rows.ratio * rows.reward),
         sum_c=columns @ rows.phi,
         sum_phi=columns.sum(1),
-        sum_ratio=jnp.stack([rows.ratio.sum(), rows.ratio @ rows.ratio]),
-        rows=rows.mask.sum(dtype=rows.phi.dtype),
+        sum_ratio=jnp.stack([ratio.sum(), ratio @ ratio]),
+        rows=rows.counts.sum(),
     )
 
 

@@ -1,0 +1,166 @@
+"""The training run: descend until held-out rows stop gaining, then settle on all the rows."""
+
+import dataclasses
+import os
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from gtdella_jax import network as core
+from gtdella_jax.features import Network
+from gtdella_jax.learn.training import weights as parameters
+from gtdella_jax.learn.training.survey import Findings, Survey
+from gtdella_jax.learn.training.tape import Tape
+from gtdella_jax.learn.training.windows import Windows
+from gtdella_jax.runtime.monitor import Monitor
+
+X = eval("dict(%s)" % os.environ.get("X", ""))
+_STEP_SIZE, _WARM_UP, _WEIGHT_DECAY = X.get("lr", 5e-3), 20, X.get("wd", 0.1)
+_CHECK_EVERY, _PATIENCE, _MOST_STEPS = 100, 200, X.get("most", 2000)
+# The weights that are judged and kept are an average over about the last 50 steps.
+_AVERAGING = X.get("ema", 0.98)
+# The targets are λ-returns. They have less noise than the returns, and nearly the same mean.
+_TARGET_DECAY = X.get("lt", 0.9)
+# Steady tasks' errors are weighted nearly as in the plain squared error. Under drift a few windows
+# have huge errors that nothing could foresee, and every window gets an equal say.
+_STEADY_EMPHASIS = X.get("pw", 0.75)
+
+_OPTIMIZER = optax.chain(
+    optax.zero_nans(),
+    optax.clip_by_global_norm(1.0),
+    optax.scale_by_adam(b2=0.99),
+    optax.add_decayed_weights(
+        _WEIGHT_DECAY, lambda tree: {x: x in parameters.MATRICES for x in tree}
+    ),
+)
+
+
+class Trained(NamedTuple):
+    """A network, and how it did on held-out rows before it was trained on those too."""
+
+    network: Network
+    findings: Findings
+
+
+class _State(NamedTuple):
+    weights: parameters.Weights
+    average: parameters.Weights
+    optimizer: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class _Run:
+    """Training under one assumption, steady or drifting, at one of its checks."""
+
+    frame: Network
+    windows: Windows
+    emphasis: float
+    state: _State
+    findings: Findings
+    steps: int = 0
+
+    @property
+    def score(self) -> float:
+        return float(np.nan_to_num(self.findings.scores.mean(), nan=np.inf))
+
+    def advanced(self, survey: Survey, stops: np.ndarray, sizes: np.ndarray) -> "_Run":
+        """After a step of each of these relative sizes, on each task's rows before its stop."""
+        # The first targets are the plain returns, as there are no values to lean on yet.
+        targets = survey.tape.returns(self.findings.values, _TARGET_DECAY if self.steps else 1.0)
+        state, frame = self.state, jax.device_put(self.frame)
+        for step, size in enumerate(sizes, self.steps):
+            pace = (
+                _STEP_SIZE * size * min((step + 1) / _WARM_UP, 1),
+                min(_AVERAGING, step / (step + 10)),
+            )
+            batch = jax.tree.map(
+                lambda x: np.asarray(x, np.float32), self.windows.draw(targets, stops)
+            )
+            state = _step(state, frame, batch, np.float32([*pace, self.emphasis]))
+        run = dataclasses.replace(self, state=state, steps=self.steps + len(sizes))
+        return dataclasses.replace(run, findings=survey.run(run.network))
+
+    @property
+    def network(self) -> Network:
+        found = jax.device_get(_network(self.frame, self.state.average))
+        return dataclasses.replace(found, usual_error=self.findings.usual_error)
+
+
+class Trainer:
+    """Trains in two stages, so that the caller can give up after the first.
+
+    Args:
+        tape: Standardised states, and rewards in units of the returns' deviation.
+        level: The returns' mean in those units, which has been taken out of the rewards.
+        frame: A network whose inputs are set.
+    """
+
+    def __init__(
+        self, tape: Tape, level: float, frame: Network, seed: int, monitor: Monitor
+    ) -> None:
+        self.survey, self._monitor = Survey(tape), monitor
+        numeric, nothing = len(frame.low), Findings(np.zeros(len(tape.real)), 1.0, None)
+        weights = parameters.start(numeric, tape.obs.shape[1], seed)
+        state = _State(weights, weights, jax.tree.map(np.asarray, _begin(weights)))
+        self._runs = [
+            _Run(
+                dataclasses.replace(frame, rates=np.full(2, float(drifts))),
+                Windows(tape, level, numeric, drifts, seed),
+                0.0 if drifts else _STEADY_EMPHASIS,
+                state,
+                nothing,
+            )
+            for drifts in (
+                [True] if tape.moves else [False, True] if self.survey.trials else [False]
+            )
+        ]
+
+    def search(self) -> Findings:
+        """Train without the held-out rows until they stop gaining; return how they did at best."""
+        self._monitor.start("Training the features", _MOST_STEPS)
+        runs, cuts = (
+            self._runs,
+            self.survey.tape.cuts if self.survey.trials else self.survey.tape.stops,
+        )
+        for _ in range(X.get("race", 2)):
+            runs = [run.advanced(self.survey, cuts, np.ones(_CHECK_EVERY)) for run in runs]
+            dd = runs[0].findings.scores - runs[-1].findings.scores
+            if os.environ.get("V"):
+                print(f"race {dd.mean():.3f}/{dd.std() / len(dd) ** 0.5:.3f}", end=" ")
+        best = run = min(runs, key=lambda run: run.score) if "dr" not in X else runs[X["dr"]]
+        while run.steps < min(_MOST_STEPS, best.steps + max(_PATIENCE, best.steps // 2)):
+            self._monitor.reached(run.steps, None)
+            run = run.advanced(self.survey, cuts, np.ones(_CHECK_EVERY))
+            best = run if run.score <= best.score else best
+        if os.environ.get("V"):
+            print("best", best.steps, best.emphasis, end=" ")
+        self._runs = [best]
+        return best.findings
+
+    def settle(self) -> Network:
+        """Go on from the best step with all the rows, in ever smaller steps."""
+        [run] = self._runs
+        checks = max(2, run.steps // 2 // _CHECK_EVERY)
+        self._monitor.start("Training the features on all the rows", checks)
+        for done, sizes in enumerate(np.linspace(1, 0, checks * _CHECK_EVERY).reshape(checks, -1)):
+            run = run.advanced(self.survey, self.survey.tape.stops, sizes)
+            self._monitor.reached(done + 1, None)
+        return run.network
+
+
+@jax.jit
+def _step(state: _State, frame: Network, batch: core.Batch, settings: jax.Array) -> _State:
+    size, averaging, emphasis = settings
+    slopes = jax.grad(lambda x: core.loss(parameters.network(frame, x), batch, emphasis))(
+        state.weights
+    )
+    changes, optimizer = _OPTIMIZER.update(slopes, state.optimizer, state.weights)
+    weights = jax.tree.map(lambda weight, change: weight - size * change, state.weights, changes)
+    return _State(
+        weights, optax.incremental_update(weights, state.average, 1 - averaging), optimizer
+    )
+
+
+_begin, _network = jax.jit(_OPTIMIZER.init), jax.jit(parameters.network)

@@ -1,0 +1,46 @@
+"""The latest rows of some of the tasks, in bounded memory, for the choices that need real rows."""
+
+import heapq
+import zlib
+from collections.abc import Iterable, Iterator
+
+import jax
+import numpy as np
+
+from gtdella_jax.logs.rows import Chunk, Rows
+from gtdella_jax.logs.steps import concatenate, pick
+
+# Training draws about two million rows in all, so it would make little use of more than this.
+_ROWS, _NUMBERS, _TASKS = 2**18, 2**23, 2**9
+
+
+class Excerpt:
+    """Takes chunks, and keeps the same rows however they were cut."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, Rows] = {}
+        self._ranks: dict[str, int] = {}
+
+    def passing(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """The chunks, noted on their way through."""
+        for chunk in chunks:
+            # The tasks with the lowest hashes are a fair sample that needs no count in advance.
+            ranks = self._ranks | {x: zlib.crc32(x.encode(errors="replace")) for x in chunk.tasks}
+            self._ranks = dict(heapq.nsmallest(_TASKS, ranks.items(), key=lambda item: item[::-1]))
+            most = min(_ROWS, _NUMBERS // chunk.rows.obs.shape[1]) // len(self._ranks)
+            kept = {name: rows for name, rows in self._kept.items() if name in self._ranks}
+            for name, span in (item for item in chunk.spans() if item[0] in self._ranks):
+                new = pick(chunk.rows, np.s_[max(span.start, span.stop - most) : span.stop])
+                kept[name] = concatenate([kept[name], new] if name in kept else [new])
+            self._kept = {
+                name: jax.tree.map(lambda x, n=most: x[-n:].copy(), rows)
+                if len(rows.obs) > most
+                else rows
+                for name, rows in kept.items()
+            }
+            yield chunk
+
+    @property
+    def tasks(self) -> list[Rows]:
+        """Each kept task's rows, in an order that has nothing to do with the logs'."""
+        return [self._kept[name] for name in self._ranks]

@@ -1,0 +1,27 @@
+"""GTD-ELLA with a learned basis: the maths around `features.Network`.
+
+A task's weights are the minimiser of the GTD objective under a prior (`solve`), from sums that add
+and fade (`add_rows`). The network is trained through that solve (`loss`), and afterwards the
+library goes on learning the prior (`contribution`, `prior`). This folder is part of the pure core.
+"""
+
+from gtdella_jax.network.library import Prior, Tally, contribution, prior, stranger
+from gtdella_jax.network.objective import Batch, loss
+from gtdella_jax.network.task import Solved, State, Sums, add_rows, blend, solve, sums
+
+__all__ = [
+    "Batch",
+    "Prior",
+    "Solved",
+    "State",
+    "Sums",
+    "Tally",
+    "add_rows",
+    "blend",
+    "contribution",
+    "loss",
+    "prior",
+    "solve",
+    "stranger",
+    "sums",
+]

@@ -1,0 +1,83 @@
+"""What the network is trained on: how well codes from some rows predict other rows' returns."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from gtdella_jax import td
+from gtdella_jax.features import Network
+from gtdella_jax.network.task import solve, sums, traced
+
+# In units of the returns' variance: a window that is predicted better than this gains no more.
+FLOOR = 1e-3
+# The spread is learned on the side, and must not take over the layers that the values share.
+_SPREAD_WEIGHT = 0.1
+
+
+class Blocks(NamedTuple):
+    """Runs of consecutive steps, as [block, step]. `inputs` has one more, the last one's successor.
+
+    A step that is not a transition has a `weight` of 0, and ends the trace.
+    """
+
+    inputs: Array
+    reward: Array
+    discount: Array
+    ratio: Array
+    weight: Array
+
+    def transitions(self, phi: Array) -> td.Transitions:
+        """One block's rows, from the features of its inputs."""
+        mask = self.weight > 0
+        follows = jnp.append(False, mask[:-1])
+        return td.Transitions(
+            phi[:-1], self.reward, phi[1:], self.discount, self.ratio, follows, mask
+        )
+
+
+class Batch(NamedTuple):
+    """Windows of rows from some tasks, and states of those tasks with their returns.
+
+    Attributes:
+        blocks: The windows' rows.
+        ages: [block, step]: the rows between each step and its window's end.
+        owners: [window, block]: 1 where the block belongs to the window.
+        queries, returns, counted: [window, query]: the states, their returns, and 1 if they count.
+    """
+
+    blocks: Blocks
+    ages: Array
+    owners: Array
+    queries: Array
+    returns: Array
+    counted: Array
+
+
+def loss(network: Network, batch: Batch, emphasis: Array) -> Array:
+    """The mean over windows of the log of their mean squared error, with the spread's own loss.
+
+    In logs, a task counts the same whatever its scale. An `emphasis` of 1 weights each window by
+    its error, which has the gradient of the plain squared error.
+    """
+    phi, _ = network.outputs(batch.blocks.inputs, "default")
+    fading = jnp.exp(-batch.ages[..., None] * network.rates[None, None]) @ network.shares
+
+    def block_sums(block: Blocks, phi: Array, fading: Array) -> tuple:
+        rows, _ = traced(network, block.transitions(phi))
+        return sums(rows, block.weight * fading, jnp.ones_like(fading))
+
+    by_block = jax.vmap(block_sums)(batch.blocks, phi, fading)
+    by_window = jax.tree.map(lambda total: jnp.tensordot(batch.owners, total, 1), by_block)
+    thetas = jax.vmap(lambda task: solve(network, task, network.mean).theta)(by_window)
+
+    phi, log_spread = network.outputs(batch.queries, "default")
+    squares = (jnp.einsum("wqd,wd->wq", phi, thetas) - batch.returns) ** 2 + FLOOR
+    errors = (batch.counted * squares).sum(1) / jnp.maximum(batch.counted.sum(1), 1) + FLOOR
+    weights = jax.lax.stop_gradient(errors) ** emphasis
+    weights *= batch.counted.mean(1) / weights.mean()
+    surprise = jax.lax.stop_gradient(squares) * jnp.exp(-log_spread) + log_spread
+    return (
+        (weights * jnp.log(errors)).mean() + _SPREAD_WEIGHT * (batch.counted * surprise).mean()
+    ) / 2

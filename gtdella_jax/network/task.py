@@ -1,0 +1,127 @@
+"""One task under learned features: its fading sums, and its weights."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from gtdella_jax import _lapack, td
+from gtdella_jax._numerics import epsilon, precise
+from gtdella_jax.features import Network
+from gtdella_jax.td.data import feature_difference, without_padding
+
+# A typical task's noise counts as this many of a task's own rows, about one horizon's worth.
+_USUAL_ROWS = 20
+
+
+class Sums(NamedTuple):
+    """Weighted sums over rows, with z the trace and x = ρ(φ − γφ′, r).
+
+    Attributes:
+        equations: Σ zxᵀ, which is A beside b.
+        gram: Σ φφᵀ, which is C.
+        errors: Σ xxᵀ / spread, which gives the squared TD errors at any θ.
+        rows: Σ 1.
+    """
+
+    equations: Float[Array, "*tasks d d+1"]
+    gram: Float[Array, "*tasks d d"]
+    errors: Float[Array, "*tasks d+1 d+1"]
+    rows: Float[Array, "*tasks"]
+
+
+class State(NamedTuple):
+    """`Sums` for each rate of fading, then the trace and the features at which the rows stopped."""
+
+    sums: Sums
+    trace: Float[Array, "*tasks d"]
+    awaited: Float[Array, "*tasks d"]
+
+
+class Solved(NamedTuple):
+    """θ = mean + root · code, the inverse of the solve's Cholesky factor, and the TD errors' size.
+
+    The code's posterior covariance is proportional to spreadᵀ · spread. `error` is relative to that
+    of a typical task.
+    """
+
+    theta: Float[Array, "*tasks d"]
+    code: Float[Array, "*tasks d"]
+    spread: Float[Array, "*tasks d d"]
+    error: Float[Array, "*tasks"]
+
+
+def traced(network: Network, rows: td.Transitions, carried: Array | None = None) -> tuple:
+    """`td.with_traces`, with ratios cut at 1 in the trace so that it cannot grow without bound."""
+    decay = jnp.asarray(network.trace_decay, rows.phi.dtype)
+    found, carried = td.with_traces(rows._replace(ratio=jnp.minimum(rows.ratio, 1)), decay, carried)
+    return without_padding(found._replace(ratio=rows.ratio)), carried
+
+
+@precise
+def sums(rows: td.Transitions, weight: Float[Array, " n"], spread: Float[Array, " n"]) -> Sums:
+    """The sums of `traced` rows with these weights."""
+    terms = rows.ratio[:, None] * jnp.column_stack([feature_difference(rows), rows.reward])
+    weight = jnp.where(rows.mask, weight, 0)
+    return Sums(
+        equations=(weight[:, None] * rows.eligibility).T @ terms,
+        gram=(weight[:, None] * rows.phi).T @ rows.phi,
+        errors=(jnp.where(rows.mask, weight / spread, 0)[:, None] * terms).T @ terms,
+        rows=weight.sum(),
+    )
+
+
+def add_rows(network: Network, state: State, rows: td.Transitions, spread: Array) -> State:
+    """A task's state after its next rows. It is the same however the rows are cut into calls."""
+    gap = jnp.abs(rows.phi[0] - state.awaited).max()
+    resumes = gap <= epsilon(gap) ** 0.5 * jnp.abs(state.awaited).max()
+    rows = rows._replace(follows=rows.follows.at[0].max(resumes))
+    (rows, trace), ages = traced(network, rows, state.trace), td.ages(rows)
+
+    def at_rate(rate: Array, earlier: Sums) -> Sums:
+        earlier = td.decay(earlier, jnp.exp(-rate * rows.mask.sum(dtype=rate.dtype)))
+        return td.merge(earlier, sums(rows, jnp.exp(-rate * ages), spread))
+
+    last = len(ages) - 1 - rows.mask[::-1].argmax()
+    rates = jnp.asarray(network.rates, trace.dtype)
+    return State(jax.vmap(at_rate)(rates, state.sums), trace, rows.next_phi[last])
+
+
+@precise
+def blend(network: Network, by_rate: Sums) -> Sums:
+    """The sums under the network's mix of its rates."""
+    shares = jnp.asarray(network.shares, by_rate.rows.dtype)
+    return jax.tree.map(lambda total: jnp.tensordot(shares, total, 1), by_rate)
+
+
+@precise
+def solve(network: Network, task: Sums, mean: Array, root: Array | None = None) -> Solved:
+    """θ = mean + root · s, for s = argmin (b − Aθ)ᵀ(C + I)⁻¹(b − Aθ) + ‖s‖².
+
+    The system's matrix is at least I. So whatever the rows, ‖s‖² is at most the objective at s = 0.
+    `root` is I by default.
+    """
+    a, b = task.equations[:, :-1], task.equations[:, -1]
+    effects = jnp.column_stack([a if root is None else a @ root, b - a @ mean])
+    _, effects = _lapack.half_solve(_above_identity(task.gram), effects)
+    normal = effects[:, :-1].T @ effects
+    _, spread = _lapack.half_solve(_above_identity(normal[:, :-1]), _lapack.eye_like(a))
+    code = spread @ normal[:, -1] @ spread
+    theta = mean + (code if root is None else root @ code)
+    return Solved(theta, code, spread, relative_error(network, task, theta))
+
+
+@precise
+def relative_error(network: Network, task: Sums, theta: Array) -> Array:
+    """The task's squared TD error at θ over a typical task's, shrunk toward 1."""
+    point = jnp.append(theta, -1)
+    total = jnp.maximum(point @ task.errors @ point, 0) / jnp.asarray(
+        network.usual_error, theta.dtype
+    )
+    return (total + _USUAL_ROWS) / (task.rows + _USUAL_ROWS)
+
+
+def _above_identity(gram: Array) -> Array:
+    """gram + I, and enough more to outweigh the rounding in a large gram."""
+    return gram + jnp.diag(1 + len(gram) * epsilon(gram) * jnp.diagonal(gram))
