@@ -15,7 +15,7 @@ Rows = dict[str, np.ndarray]
 
 
 class Family(abc.ABC):
-    """Tasks 0, 1, …, their fixed points `theta`, and typical states `probes` with their true `values`."""
+    """Tasks 0, 1, …, their fixed points `theta`, and states `probes` with their true `values`."""
 
     gamma: float
     theta: np.ndarray

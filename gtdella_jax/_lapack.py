@@ -82,10 +82,28 @@ def half_solve(matrix: Array, right: Array) -> tuple[Array, Array]:
 @half_solve.defjvp
 @precise
 def _half_solve_derivative(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    (matrix, right), (d_matrix, d_right), eye = primals, tangents, eye_like(primals[0])
-    (factor, found), (_, inverse) = half_solve(matrix, right), half_solve(matrix, eye)
-    change = jnp.tril(inverse @ (d_matrix + d_matrix.T) @ inverse.T) / (2 + 2 * eye)
+    (matrix, right), (d_matrix, d_right) = primals, tangents
+    (factor, found), inverse = half_solve(matrix, right), inverse_factor(matrix)
+    change = _factor_change(inverse, d_matrix)
     return (factor, found), (factor @ change, inverse @ d_right - change @ found)
+
+
+@jax.custom_jvp
+def inverse_factor(matrix: Array) -> Array:
+    """F⁻¹, for the Cholesky factor F. Its derivative needs no second factorisation."""
+    return half_solve(matrix, eye_like(matrix))[1]
+
+
+@inverse_factor.defjvp
+@precise
+def _inverse_factor_derivative(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    inverse = inverse_factor(*primals)
+    return inverse, -_factor_change(inverse, *tangents) @ inverse
+
+
+def _factor_change(inverse: Array, d_matrix: Array) -> Array:
+    """F⁻¹ · dF."""
+    return jnp.tril(inverse @ (d_matrix + d_matrix.T) @ inverse.T) / (2 + 2 * eye_like(inverse))
 
 
 class Eigen(NamedTuple):

@@ -53,10 +53,10 @@ def test_predict_keeps_the_rows_order_and_ids_stay_text(run, fitted):
     states.iloc[:, ::-1].to_csv("states.csv", index=False)
     assert run("predict model.npz states.csv -o values.csv")[0] == 0
     header, *rows = csv.reader(Path("values.csv").read_text().splitlines())
-    assert header == ["unit", *COLUMNS, "value", "low", "high"]
+    assert header == ["unit", *COLUMNS, "value", "low", "high", "return_low", "return_high"]
     assert [row[0] for row in rows] == ["e", "'=1+1", "007", "e"]
     expected = gj.interval(gj.load_model("model.npz"), "e", np.eye(4)[[0, 3]])
-    assert pytest.approx(np.array(expected)) == np.array([rows[0][-3:], rows[3][-3:]], float).T
+    assert pytest.approx(np.array(expected)) == np.array(rows)[[0, 3], -5:-2].astype(float).T
     assert json.loads(run("predict model.npz states.csv --for a --json")[1])["rows"][1][0] == "a"
 
     saved = Path("values.csv").read_text()

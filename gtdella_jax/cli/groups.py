@@ -22,8 +22,9 @@ def _text(text: str, panel: str | None = "Columns", default: str | bool = False)
 GROUPS: dict[str, dict[str, Any]] = {
     "columns": {name: _text(role["about"]) for name, role in ROLES.items() if name != "action"},
     "settings": {
-        "features": _text(f"{features.NAMES}.", None, "to suit the columns"),
+        "features": _text(f"{features.NAMES}.", None, "a network where it pays"),
         "method": _text("shrinkage, paper or batch.", None, "shrinkage"),
+        "seed": Annotated[int | None, Option(help="For training a network.", show_default="0")],
         "trace_decay": Annotated[float | None, Option(help="The λ of LSTD(λ).", show_default="0")],
         "k": options.K,
         "mu": options.Mu,

@@ -92,10 +92,10 @@ def require_place(out: Path) -> None:
         raise SettingError(f"cannot write {out}: it is not a plain file")
 
 
-def require_table(out: Path, header: Sequence[str]) -> None:
-    """Also refuse to replace anything but an earlier table of this kind."""
+def require_table(out: Path, *headers: Sequence[str]) -> None:
+    """Also refuse to replace anything but an earlier table with one of these headers."""
     require_place(out)
-    if out.exists() and not starts_with(out, header):
+    if out.exists() and not any(starts_with(out, header) for header in headers):
         raise SettingError(f"{out} exists and holds something else, so it will not be replaced")
 
 

@@ -19,7 +19,7 @@ def show_model(model: Model, tasks: Sequence[str], logs: Logs, path: Path, json:
             | {"status": line.status.label, "poorly_explained": line.poorly_explained}
             for line in lines
         ]
-        about = {"features": str(model.features), "d": model.d, "method": model.method.name}
+        about = {"features": str(model.features), "d": model.d, "method": model.method.label}
         show_json(model=path, **about, rows=logs.rows, dropped=logs.dropped, tasks=described)
         return
     with_intervals = model.has_prior
@@ -45,7 +45,7 @@ def show_model(model: Model, tasks: Sequence[str], logs: Logs, path: Path, json:
     )
     say("value: the average over the task's logged states")
     if off_policy:
-        say("effective: the sample size that the importance ratios leave")
+        say("effective: the sample size that importance ratios and the fading of old rows leave")
     if with_intervals:
         say("mean, basis, own: the shares of it from the library, and from the task alone")
     if any(line.poorly_explained for line in lines):
@@ -53,7 +53,7 @@ def show_model(model: Model, tasks: Sequence[str], logs: Logs, path: Path, json:
     for outcome in sorted({line.status for line in lines if line.status}):
         say(f"{outcome.label}: {outcome.message}")
     show_dropped(logs)
-    say(f"Features: {model.features} (d = {model.d}). Method: {model.method.name}. Model: {path}")
+    say(f"Features: {model.features} (d = {model.d}). Method: {model.method.label}. Model: {path}")
 
 
 def show_dropped(logs: Logs) -> None:

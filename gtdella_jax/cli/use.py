@@ -38,15 +38,17 @@ def predict(
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
-    """Give the value of each state in a file, with an interval for its sampling error.
+    """Give the value of each state in a file, with intervals for it and for the return.
+
+    low and high bound the true value. return_low and return_high bound what will really follow.
 
     Example: gtdella predict model.npz states.csv -o values.csv
     """
     loaded = gj.load_model(model, device=device)
-    header = [*predictions.columns(loaded), "value", "low", "high"]
+    header = [*predictions.columns(loaded), "value", "low", "high", "return_low", "return_high"]
     rows = predictions.predict_file(loaded, states, for_task, level, allow_new)
     if out is not None:
-        options.require_table(out, header)
+        options.require_table(out, header, header[:-2])
         if out.exists() and out.samefile(states):
             raise SettingError(f"{out} is the file of states, so it will not be replaced")
         with working("Predicting"):
@@ -80,9 +82,11 @@ def evaluate(
         if model:
             inherited: Given = {"trace_decay": model.trace_decay}
             if "obs" not in columns:
-                inherited["features"] = model.features
+                # A network has seen the rows that are to be held out, so a new one is trained.
+                trained = isinstance(model.features, gj.features.Network)
+                inherited["features"] = "network" if trained else model.features
             if "method" not in settings:
-                inherited |= {"method": model.method.name, **vars(model.method)}
+                inherited |= {"method": model.method.label, **vars(model.method)}
             settings = inherited | settings
         found = gj.evaluate(data, holdout=holdout, device=device, monitor=monitor, **settings)
     if json:

@@ -3,18 +3,19 @@
 import dataclasses
 import functools
 import numbers
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from gtdella_jax._numerics import equal
-from gtdella_jax.errors import InputError, SettingError, TaskError
+from gtdella_jax.errors import InputError, SettingError, TaskError, TaskWarning
 from gtdella_jax.features import FeatureMap, Network
 from gtdella_jax.features.base import apply
 from gtdella_jax.learn import estimates
 from gtdella_jax.learn.drift import fading_rate
-from gtdella_jax.learn.features import best, choose
+from gtdella_jax.learn.features import best, choose, is_network
 from gtdella_jax.learn.intake import Request, take_in
 from gtdella_jax.learn.learned import Learned
 from gtdella_jax.learn.method import Lesson, Method
@@ -27,9 +28,15 @@ from gtdella_jax.model.model import Model, on_model
 from gtdella_jax.model.query import rows_of
 from gtdella_jax.runtime.batching import in_runs
 from gtdella_jax.runtime.compute import Compute
+from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.monitor import Monitor
 
 METHODS: dict[str, type[Method]] = {"shrinkage": Shrinkage, "paper": Paper, "batch": Batch}
+_STILL_HELD = (
+    "the tasks' sums and values are removed, but the model's network is unchanged. If they were in "
+    "the first fit, its weights still reflect their states and rewards. To erase that too, fit a "
+    "new model on logs without them"
+)
 
 
 def fit(
@@ -50,12 +57,14 @@ def fit(
 
     Args:
         logs: From `from_arrays` or `read_logs`.
-        features: A name such as "identity" or "rbf:6", a map from `gtdella_jax.features`, or a JAX
-            function of one observation. By default, a map that suits the columns.
+        features: "network" to learn them, a name such as "identity" or "rbf:6", a map from
+            `gtdella_jax.features`, or a JAX function of one observation. By default, a network if
+            held-out rows show that it pays, and otherwise a fixed map that suits the columns.
         method: "shrinkage", the default estimator, has no settings. "paper" is equations 4 and
             5 in order of arrival, and "batch" is alternation on equation 3.
-        trace_decay: The λ of LSTD(λ). Higher leans more on the rewards that followed along a
-            trajectory: less bias from coarse features, and more noise.
+        seed: For training a network. The same seed gives the same model.
+        trace_decay: The λ of LSTD(λ) on fixed features. Higher leans more on the rewards that
+            followed along a trajectory: less bias from coarse features, and more noise.
         device: "cpu" or "gpu"; by default, JAX's choice. The model stays there.
         devices: How many of this process's devices the tasks are sharded over.
         dtype: "float32" halves the memory, at some cost in accuracy.
@@ -78,6 +87,10 @@ def fit(
     require_logs(logs)
     if not (isinstance(trace_decay, numbers.Real) and 0 <= float(trace_decay) <= 1):
         raise SettingError(f"trace_decay must be between 0 and 1, not {trace_decay!r}")
+    if not (isinstance(seed, numbers.Integral) and seed >= 0):
+        raise SettingError(f"seed must be a whole number from 0 up, not {seed!r}")
+    if trace_decay and method == "shrinkage" and is_network(features):
+        raise SettingError("a network learns its own trace_decay; leave that setting out")
     if across_hosts and monitor is not None:
         raise SettingError("a fit across hosts takes no monitor")
     chosen, compute = make_method(method, settings), Compute(device, devices, dtype)
@@ -86,6 +99,11 @@ def fit(
         monitor.begin((logs.census.digest, seed))
         may_learn = features is None and method == "shrinkage" and not trace_decay
         features = best(logs, seed, monitor) if may_learn else choose(features, logs, seed, monitor)
+        if across_hosts:
+            team = Team.of_all_hosts()
+            team.require_same((logs.census.digest, str(features), seed))
+            # Training rounds differently on different processors.
+            features = team.first(features) if isinstance(features, Network) else features
         if method == "shrinkage" and isinstance(features, Network):
             chosen = Learned()
         model = Model.empty(features, Columns.of(logs), chosen, compute, float(trace_decay))
@@ -134,11 +152,17 @@ def adapt(
 
 @on_model
 def forget(model: Model, tasks: Any) -> Model:
-    """Remove one task or several from the model, and relearn the library without them."""
+    """Remove one task or several from the model, and relearn the library without them.
+
+    Features stay as they are. A network that was trained on a task still holds what it learned from
+    it, and a warning says so. To erase that, fit a new model on logs without the task.
+    """
     names, member = dict.fromkeys(task_ids(tasks)), model.tasks.columns.member
     rows = rows_of(model, names)
     if not np.delete(member, rows).any():
         raise TaskError("that would leave the library with no task; fit a new model instead")
+    if isinstance(model.features, Network) and member[rows].any():
+        warnings.warn(_STILL_HELD, TaskWarning, stacklevel=3)
     kept = model.emptied.tasks.copy([x for x in model.tasks if x not in names], model.tasks)
     rest = dataclasses.replace(model, tasks=kept)
     if not member[rows].any():

@@ -36,7 +36,7 @@ def fading_rate(tasks: Sequence[Rows], features: Callable[[np.ndarray], np.ndarr
     if not found:
         return 0.0
     slopes, floors, lengths, directions = np.transpose(found)
-    # A steady task's slope has a deviation of 0.06 in each direction, if its blocks are independent.
+    # A steady task's slope has a deviation of 0.06 in each direction, with independent blocks.
     chance = (0.06**2 / directions).mean() * (1 + 8 / len(found))
     error = np.sqrt(max(slopes.var(), chance) / len(found))
     if slopes.mean() < _EVIDENCE * error:

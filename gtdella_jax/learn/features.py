@@ -43,12 +43,11 @@ MAPS: dict[str, type[FeatureMap]] = {
         OneHot,
         PerAction,
         Function,
-        Network,
     )
 }
 NAMES = (
-    "network, identity, linear, rbf:6, rbf:3x2, polynomial:2, additive:3, fourier:3, random-fourier:100, "
-    "tiles:4x4 or onehot"
+    "network, identity, linear, rbf:6, rbf:3x2, polynomial:2, additive:3, fourier:3, "
+    "random-fourier:100, tiles:4x4 or onehot"
 )
 MAX_FEATURES = 2048
 # Bumps per axis, by the number of varying columns.
@@ -59,8 +58,10 @@ _PROBES = 16
 
 
 def best(logs: Logs, seed: int, monitor: Monitor) -> FeatureMap:
-    """A trained network if held-out rows show that it pays, or else a map that suits the columns."""
+    """A trained network if held-out rows show that it pays, or else the default fixed map."""
     fixed = choose(None, logs)
+    if isinstance(fixed, OneHot) and fixed.rest is None and fixed.crossed:
+        return fixed  # it can represent every value function
     rival = functools.partial(in_runs, apply, fixed)
     return learned(logs, np.array(_bounds(logs)), seed, monitor, rival) or fixed
 
@@ -71,7 +72,7 @@ def choose(
     seed: int = 0,
     monitor: Monitor | None = None,
 ) -> FeatureMap:
-    """Resolve a map, a JAX function, one of `NAMES`, or None for a fixed map that suits the columns."""
+    """Resolve a map, a JAX function, one of `NAMES`, or None for the default fixed map."""
     name = features.strip().lower() if isinstance(features, str) else None
     if name == "network":
         features = learned(logs, np.array(_bounds(logs)), seed, monitor or Monitor())
@@ -96,6 +97,11 @@ def choose(
             f"use a coarser map, fewer columns, or 'linear'"
         )
     return chosen
+
+
+def is_network(features: object) -> bool:
+    """Whether what a user asked for is a network, trained or not."""
+    return isinstance(features, Network) or str(features).strip().lower() == "network"
 
 
 def parse(name: str) -> FeatureMap:

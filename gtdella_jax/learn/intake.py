@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-import jax
 import numpy as np
 
 from gtdella_jax import td
@@ -49,7 +48,7 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     team, names, extents = Team(), list(logs.census.tasks), logs.census.tasks
     job = list(extents.items()), logs.census.digest, model.features, model.method, model.trace_decay
     if request.across_hosts:
-        team = Team(jax.process_index(), jax.process_count())
+        team = Team.of_all_hosts()
         team.require_same((job, model.compute.dtype))
         names = list(model.method.share(names, team))
     _require_room(model, len(model.tasks) + len(names))
@@ -83,11 +82,14 @@ def _summed(model: Model, lesson: Lesson, given: Logs, request: Request) -> Mode
     """The first pass: the tasks with the new rows in their sums."""
     rows, method = model.tasks.rows(lesson.names), model.method
     extents = [given.census.tasks[name] for name in lesson.names]
-    old = model.tasks.take(rows, "visits", "terminates", "last_time")
+    old = model.tasks.take(rows, "transitions", "visits", "terminates", "last_time")
+    assert lesson.logs is not None
+    added = [lesson.logs.census.tasks[name].visit.rows for name in lesson.names]
     earlier = [visits[1 - _VISITS :] if request.retain else () for visits in old.visits]
     model = model.put(
         rows,
         status=Status.OK,
+        transitions=request.retain * old.transitions + added,
         visits=np.fromiter(
             ((*x, new.visit) for x, new in zip(earlier, extents, strict=True)), object
         ),

@@ -24,12 +24,12 @@ _Shared = tuple[Network, core.Prior]
 
 @dataclass(frozen=True)
 class Learned(Method):
-    """Each task's weights from the GTD objective, under the prior that the network was trained with.
+    """Each task's weights from the GTD objective, under the network's own prior.
 
     A task's contribution is its part in the library's tally, which an update replaces.
     """
 
-    name = "learned"
+    name, label = "learned", "shrinkage"
     additive = ("moments", "state")
 
     @staticmethod

@@ -73,6 +73,11 @@ class Method(abc.ABC):
     # The fields of a task that are sums over its rows, and so fade with them.
     additive: ClassVar[tuple[str, ...]] = ("moments",)
 
+    @property
+    def label(self) -> str:
+        """What `fit` calls it. `name` is what the model file calls it."""
+        return self.name
+
     @staticmethod
     def add_rows(task: Task, run: Run) -> Task:
         """The task's `additive` fields with these rows counted."""

@@ -130,4 +130,4 @@ def _advance(
             jnp.exp(-fading * data.counts.sum()),
             data._replace(weight=jnp.exp(-fading * td.ages(data))),
         )
-    return step(state, Run(data, kept, features, features.spread(rows.obs))), trace
+    return step(state, Run(data, kept, features, features.spread(jnp.asarray(rows.obs)))), trace

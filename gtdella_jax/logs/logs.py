@@ -25,7 +25,7 @@ class Logs:
         dropped: How many rows were not transitions, by reason.
         labels: For each observation column that held text, the text that its numbers stand for.
         reading: The arguments with which `read_logs` reads more logs of this kind.
-        noted: The excerpt, if it was taken as the chunks were checked because they are slow to read.
+        noted: The excerpt, if it was taken while chunks that are slow to read were checked.
     """
 
     chunks: Iterable[Chunk] = field(repr=False)

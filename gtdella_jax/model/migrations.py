@@ -24,6 +24,7 @@ def _from_1(header: dict[str, Any], arrays: Arrays) -> None:
     statuses = ["OK", "RANK_DEFICIENT", "NOT_CONVERGED", "DIVERGED", "NOT_FINITE"]
     header |= {"tasks": [task["id"] for task in tasks], "visits": [x["visits"] for x in tasks]}
     arrays["tasks.gamma"] = np.array([task["gamma"] for task in tasks], np.float64)
+    arrays["tasks.transitions"] = arrays["moments.rows"].astype(np.float64)
     arrays["tasks.terminates"] = np.array([task["terminates"] for task in tasks], bool)
     arrays["tasks.status"] = np.array([statuses.index(x["status"]) for x in tasks], np.int32)
     arrays["tasks.member"] = np.array([task["member"] for task in tasks], bool)

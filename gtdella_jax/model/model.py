@@ -80,7 +80,7 @@ class Model:
 
     def __repr__(self) -> str:
         return (
-            f"Model(method={self.method.name!r}, features={str(self.features)!r}, "
+            f"Model(method={self.method.label!r}, features={str(self.features)!r}, "
             f"d={self.d}, tasks={len(self.tasks)})"
         )
 

@@ -9,7 +9,7 @@ from gtdella_jax.errors import LogsError, TaskError
 from gtdella_jax.logs import checks, roles
 from gtdella_jax.logs.read import matching
 from gtdella_jax.model.model import Model
-from gtdella_jax.model.query import interval, predict
+from gtdella_jax.model.query import intervals, predict
 
 
 def columns(model: Model) -> list[str]:
@@ -22,7 +22,7 @@ def columns(model: Model) -> list[str]:
 def predict_file(
     model: Model, source: Any, task: str | None, level: float, allow_new: bool
 ) -> Iterator[tuple]:
-    """A row for each of the source's: the task, the state, the value and its interval.
+    """A row for each of the source's: the task, the state, the value, and its two intervals.
 
     The tasks are in the source's task column, unless `task` gives one id for all. The paper's
     method has no intervals, and leaves them None.
@@ -45,7 +45,7 @@ def predict_file(
                 raise LogsError(error.at(sheet.where(error.row))) from None
             model.columns.warn_of_new(texts)
 
-            values = np.full((len(sheet), 3), None)
+            values = np.full((len(sheet), 5), None)
             order = np.argsort(checked.task, kind="stable")
             groups = np.split(order, np.cumsum(np.bincount(checked.task))[:-1])
             for name, rows in zip(checked.names, groups, strict=True):
@@ -64,5 +64,6 @@ def predict_file(
 
 def _values(model: Model, task: str, states: np.ndarray, level: float, allow_new: bool) -> tuple:
     if model.has_prior:
-        return interval(model, task, states, level, allow_new=allow_new)
+        of_value, of_return = intervals(model, task, states, level, allow_new)
+        return *of_value, of_return.low, of_return.high
     return (predict(model, task, states, allow_new=allow_new),)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from gtdella_jax.errors import LogsError, SettingError, TaskError
-from gtdella_jax.features import FeatureMap
+from gtdella_jax.features import FeatureMap, Network
 from gtdella_jax.features.base import apply
 from gtdella_jax.logs.names import task_id, task_ids
 from gtdella_jax.model.model import Model, on_model
@@ -73,6 +73,7 @@ def interval(
     return intervals(model, task_id(task), obs, level, allow_new)[of == "return"]
 
 
+@on_model
 def intervals(
     model: Model, name: str, obs: ArrayLike, level: float, allow_new: bool
 ) -> tuple[Interval, Interval]:
@@ -172,7 +173,8 @@ def around(model: Model, values: Any, variances: Any, level: float) -> Interval:
     """Normal intervals, or Student's where held-out returns have shown heavier tails."""
     if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
         raise SettingError(f"level must be between 0 and 1, such as 0.9, not {level!r}")
-    tails = model.features.tails if model.method.name == "learned" else np.inf  # type: ignore[attr-defined]
+    network = model.features
+    tails = network.tails if isinstance(network, Network) and model.has_prior else np.inf
     reach = special.stdtrit(tails, 0.5 + float(level) / 2) * np.sqrt(np.maximum(variances, 0))
     return Interval(values, values - reach, values + reach)
 

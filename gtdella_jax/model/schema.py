@@ -58,6 +58,7 @@ SETTINGS = {
 # One number for each task.
 TASKS = {
     "gamma": "tasks.gamma :float64",
+    "transitions": "tasks.transitions :float64",
     "terminates": "tasks.terminates :bool",
     "last_time": "tasks.last_time :float64",
     "status": "tasks.status :int32",
@@ -141,13 +142,14 @@ _LEARNED = {
     "library": _NETWORK_TALLY,
     "state": network.State(
         sums=network.Sums(
-            equations="equations 2 d d+1", gram="gram 2 d d", errors="errors 2 d+1 d+1", rows="rows 2"
+            equations="equations 2 d d+1", gram="gram 2 d d", errors="errors 2 d+1 d+1",
+            rows="rows 2",
         ),
         trace="trace d", awaited="awaited d",
     ),
     "contribution": _NETWORK_TALLY,
 }  # fmt: skip
-_METHODS = {"shrinkage": _SHRINKAGE, "learned": _LEARNED, "paper": _PAPER, "batch": _PAPER}
+_METHODS: dict[str, Any] = {"shrinkage": _SHRINKAGE, "learned": _LEARNED, "paper": _PAPER, "batch": _PAPER}
 
 
 def entries(method: Any) -> dict[str, Any]:

@@ -47,6 +47,7 @@ class Task(NamedTuple):
 
     Attributes:
         gamma: The task's discount.
+        transitions: How many it has had, with those before a `retain` counted at that weight.
         terminates: Whether any of its rows was terminal.
         last_time: The time of its latest row; NaN if its logs had no time.
         visits: Hashes by which its logs are recognised if they come again.
@@ -60,6 +61,7 @@ class Task(NamedTuple):
     """
 
     gamma: Any
+    transitions: Any
     terminates: Any
     last_time: Any
     visits: Any
@@ -74,6 +76,7 @@ class Task(NamedTuple):
 
 _BLANK = {
     "gamma": np.zeros(1),
+    "transitions": np.zeros(1),
     "terminates": np.zeros(1, bool),
     "last_time": np.full(1, np.nan),
     "visits": np.fromiter([()], object),

@@ -23,7 +23,7 @@ class TaskSummary(NamedTuple):
     """One task. Its figures are NaN if all its rows failed.
 
     Attributes:
-        effective_rows: What the rows are worth under their importance ratios, (Σρ)² / Σρ².
+        effective_rows: What the rows are worth under their ratios and fading, (Σw)² / Σw².
         mean_value: The value, averaged over the task's logged states.
         low, high: Its 90% interval; NaN under the paper's method.
         loss: J on the task's own rows, as a share of J(0).
@@ -76,7 +76,7 @@ def _line(model: Model, name: str, parts: np.ndarray) -> TaskSummary:
     value, low, high = map(float, around(model, phi @ theta, variance, 0.9))
     return TaskSummary(
         task=name,
-        rows=round(float(sums.rows)),
+        rows=round(task.transitions),
         effective_rows=float(sums.effective_rows),
         gamma=task.gamma,
         mean_value=value,

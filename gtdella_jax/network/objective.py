@@ -1,6 +1,6 @@
 """What the network is trained on: how well codes from some rows predict other rows' returns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,11 +22,11 @@ class Blocks(NamedTuple):
     A step that is not a transition has a `weight` of 0, and ends the trace.
     """
 
-    inputs: Array
-    reward: Array
-    discount: Array
-    ratio: Array
-    weight: Array
+    inputs: Any
+    reward: Any
+    discount: Any
+    ratio: Any
+    weight: Any
 
     def transitions(self, phi: Array) -> td.Transitions:
         """One block's rows, from the features of its inputs."""

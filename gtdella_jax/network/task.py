@@ -104,9 +104,9 @@ def solve(network: Network, task: Sums, mean: Array, root: Array | None = None) 
     """
     a, b = task.equations[:, :-1], task.equations[:, -1]
     effects = jnp.column_stack([a if root is None else a @ root, b - a @ mean])
-    _, effects = _lapack.half_solve(_above_identity(task.gram), effects)
+    effects = _lapack.inverse_factor(_above_identity(task.gram)) @ effects
     normal = effects[:, :-1].T @ effects
-    _, spread = _lapack.half_solve(_above_identity(normal[:, :-1]), _lapack.eye_like(a))
+    spread = _lapack.inverse_factor(_above_identity(normal[:, :-1]))
     code = spread @ normal[:, -1] @ spread
     theta = mean + (code if root is None else root @ code)
     return Solved(theta, code, spread, relative_error(network, task, theta))

@@ -52,7 +52,7 @@ def report(model: Model, title: str) -> str:
         [
             f"{_HEAD}<title>{text(title)}</title><h1>{text(title)}</h1>",
             f"<p>{len(lines):,} tasks and {sum(line.rows for line in lines):,} transitions. "
-            f"Features: {text(model.features)} (d = {model.d}). Method: {model.method.name}.</p>",
+            f"Features: {text(model.features)} (d = {model.d}). Method: {model.method.label}.</p>",
             _values(lines, sound),
             _strangers(sound),
             _value_plots(model, sound, slices),

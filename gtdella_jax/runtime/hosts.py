@@ -19,6 +19,16 @@ class Team:
     index: int = 0
     size: int = 1
 
+    @classmethod
+    def of_all_hosts(cls) -> "Team":
+        """The processes of `jax.distributed`."""
+        return cls(jax.process_index(), jax.process_count())
+
+    def first(self, tree: T) -> T:
+        """The first process's pytree. All must call it, with the same shapes."""
+        self.require_same([np.shape(leaf) for leaf in jax.tree.leaves(tree)])
+        return jax.tree.map(lambda leaf: leaf[0], _gathered(tree))
+
     def total(self, tree: T) -> T:
         """The sum of every process's pytree. All must call it."""
         if self.size == 1:

@@ -26,7 +26,7 @@ def cores() -> int:
 def in_order(function: Callable[[J], T], jobs: Sequence[J], threads: int) -> Iterator[T]:
     """Each job's result, with only a few computed ahead."""
     started: collections.deque[Future[T]] = collections.deque()
-    with _serial_blas(), ThreadPoolExecutor(threads) as pool:
+    with serial_blas(), ThreadPoolExecutor(threads) as pool:
         for job in jobs:
             started.append(pool.submit(function, job))
             if len(started) > 2 * threads:
@@ -35,7 +35,7 @@ def in_order(function: Callable[[J], T], jobs: Sequence[J], threads: int) -> Ite
 
 
 @contextlib.contextmanager
-def _serial_blas() -> Iterator[None]:
+def serial_blas() -> Iterator[None]:
     """Keep BLAS's own threads from competing with ours, which halves the speed."""
     # The limit is process-wide, so only one caller at a time may set and restore it.
     with _BLAS_LIMIT, _libraries().limit(limits=1, user_api="blas"):

@@ -18,8 +18,8 @@ from gtdella_jax import _lapack, td
 from gtdella_jax._linalg import inverse_root
 from gtdella_jax._numerics import epsilon, nonzero, precise
 
-# An estimate may lie this share of the bound from the cautious one, and this many steps' errors more
-# for states that the rows have not visited. Sound estimates of simulated tasks stay well inside.
+# An estimate may lie this share of the bound from the cautious one, and this many steps' errors
+# more for states that the rows have not visited. Sound estimates of simulated tasks stay inside.
 _SHARE, _SPARE_STEPS = 0.25, 2
 # A direction is thin if the rows give it under this share of what all the states do.
 _THIN = 0.003
@@ -93,7 +93,7 @@ def bounded(
     )
     normal = sides[:, :-1].T @ sides
     strength = (1 + _ROWS_A_FEATURE * d / nonzero(moments.rows)) / (2 * steps**2)
-    _, root = _lapack.half_solve(normal[:, :-1] + strength * even + _rounding(normal[:, :-1]), eye)
+    root = _lapack.inverse_factor(normal[:, :-1] + strength * even + _rounding(normal[:, :-1]))
     cautious = centre + root @ normal[:, -1] @ root / size
 
     def trusted(gap: Array) -> Array:

@@ -101,7 +101,7 @@ def noise_sums(
     )
     memory = jnp.asarray(1 - 1 / jnp.sqrt(jnp.maximum(length / 4, 1)), theta.dtype)
 
-    def advance(trace: Array, row: tuple) -> tuple[Array, tuple[Array, Array]]:
+    def advance(trace: Array, row: tuple) -> tuple:
         term, delta, discount, follows, real = row
         earlier = jnp.where(follows, trace, 0)
         # Over the returns that this row is part of: Σ γ²ᵏ, and Σ γᵏ · their errors so far.

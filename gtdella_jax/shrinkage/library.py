@@ -182,7 +182,10 @@ def _misfit(pooled: Pool) -> Array:
     predicts, which may add up along a path or cancel, so it counts for √(steps) of them.
     """
     means = pooled.means
-    steps, chance = horizon(means.gamma**2 * (1 - means.endings)), means.chance / nonzero(pooled.weight)
+    steps, chance = (
+        horizon(means.gamma**2 * (1 - means.endings)),
+        means.chance / nonzero(pooled.weight),
+    )
     echo = means.echo - 2 * steps**1.5 * square_root(chance)
     likeness = means.likeness - square_root(chance + 1 / nonzero(COMPARED * pooled.tasks))
     return jnp.maximum(jnp.maximum(echo, likeness * steps**0.5), 0)

@@ -76,8 +76,8 @@ def parts(prior: Prior) -> tuple[Float[Array, " d"], Float[Array, "d d"]]:
 class Pool(NamedTuple):
     """Weighted sums of tasks' means. Pools merge by addition.
 
-    `endings`, `echo` and `likeness` are from `Noise`. `chance` is Σ weight² / rows, which sizes their
-    sampling error.
+    `endings`, `echo` and `likeness` are from `Noise`. `chance` is Σ weight² / rows, which sizes
+    their sampling error.
     """
 
     weight: Float[Array, ""]

@@ -87,7 +87,7 @@ def posterior(
 
 @precise
 def variances(prior: Prior, task: Evidence, theta: Float[Array, " d"]) -> tuple[Array, Array]:
-    """The variance that the features add to a value's error, and that of a return about the value."""
+    """The variance that the features add to a value's error, and a return's about the value."""
     error = (task.errors.at(theta) + _LIBRARY_ROWS * prior.variance) / (
         task.moments.rows + _LIBRARY_ROWS
     )
@@ -102,7 +102,9 @@ def _bounded(prior: Prior, task: Evidence, theta: Array) -> Bounded:
     centre = jnp.clip(scale, 0, 1) * mean
     rest = moments._replace(sum_b=moments.sum_b - moments.sum_a @ centre)
     flat, shift = (level(prior.reach, x, task.gamma) for x in (moments, rest))
-    error = (task.errors.at(flat) + _LIBRARY_ROWS * prior.level_error) / (moments.rows + _LIBRARY_ROWS)
+    error = (task.errors.at(flat) + _LIBRARY_ROWS * prior.level_error) / (
+        moments.rows + _LIBRARY_ROWS
+    )
     steps, evidence = horizon(task.gamma * (1 - prior.endings)), shift @ moments.sum_c @ shift
     centre += evidence / nonzero(evidence + _CENTRE_ROWS * error * (steps / 2) ** 2) * shift
     return bounded(theta, centre, moments, (moments.c + prior.c) / 2, prior.reach, error, steps)

@@ -9,9 +9,12 @@ _LEVELS = np.array([0.5, 0.9, 0.99])
 _TAILS = np.array([2.0, 2.5, 3, 4, 6, 10, 30, 100])
 # Held-out returns show the features' share of their error only to about this, so it is never less.
 _LEAST_SHARE = 0.06
+# Under drift the held-out rows are one stretch of time, which also chose the network. On real logs
+# the stretches that followed had up to about this many times their squared error.
+_UNDER_DRIFT = 2.0
 
 
-def calibrate(findings: Findings, discounts: np.ndarray) -> tuple[np.ndarray, float]:
+def calibrate(findings: Findings, discounts: np.ndarray, drifts: bool) -> tuple[np.ndarray, float]:
     """The network's `variances` and `tails`.
 
     If values were exact, a return's error would be a discounted sum of independent TD errors. What
@@ -36,4 +39,5 @@ def calibrate(findings: Findings, discounts: np.ndarray) -> tuple[np.ndarray, fl
     doubt = findings.code_variance * special.ndtri(0.95) ** 2
     rest = max(quantile(squares - doubt * found.doubt / found.spread, 0.9), sizes[1] / 4)
     share = max(1 - weights @ noise / (weights @ squares + 1e-12), _LEAST_SHARE)
-    return np.array([doubt, share * rest, (1 - share) * rest]) / reach[best, 1] ** 2, _TAILS[best]
+    variances = np.array([doubt, share * rest, (1 - share) * rest]) / reach[best, 1] ** 2
+    return variances * (_UNDER_DRIFT if drifts else 1), _TAILS[best]

@@ -1,7 +1,6 @@
 """From logs to a trained network, and whether it pays beside a fixed map."""
 
 import dataclasses
-import os
 from collections.abc import Callable
 
 import jax
@@ -17,6 +16,7 @@ from gtdella_jax.learn.training.tape import Tape
 from gtdella_jax.logs import Logs, Rows
 from gtdella_jax.runtime.batching import in_runs
 from gtdella_jax.runtime.monitor import Monitor
+from gtdella_jax.runtime.threads import serial_blas
 
 # Fewer rows than this leave too few held out to show a gain, so the default does not try.
 _FEWEST_ROWS = 2000
@@ -27,6 +27,7 @@ _RIDGES = np.geomspace(0.1, 1e4, 6)
 Features = Callable[[np.ndarray], np.ndarray]
 
 
+@serial_blas()
 def learned(
     logs: Logs, bounds: np.ndarray, seed: int, monitor: Monitor, rival: Features | None = None
 ) -> Network | None:
@@ -53,13 +54,11 @@ def learned(
         findings = trainer.search()
     if rival:
         gains = _rival_scores(trainer.survey, rival(tape.obs), findings.values) - findings.scores
-        if os.environ.get("V"):
-            print(f"gain {gains.mean():.3f}/{gains.std() / len(gains) ** 0.5:.3f}", end=" ")
         if not gains.mean() > 0:
             return None
     with jax.enable_x64(False):
         network = trainer.settle()
-    variances, tails = calibrate(findings, tape.discount[tape.real])
+    variances, tails = calibrate(findings, tape.discount[tape.real], network.rates.any())
     mean = scale * network.mean
     mean[1] = level / network.gains[1]
     return dataclasses.replace(

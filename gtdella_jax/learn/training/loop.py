@@ -1,7 +1,6 @@
 """The training run: descend until held-out rows stop gaining, then settle on all the rows."""
 
 import dataclasses
-import os
 from typing import Any, NamedTuple
 
 import jax
@@ -16,16 +15,15 @@ from gtdella_jax.learn.training.tape import Tape
 from gtdella_jax.learn.training.windows import Windows
 from gtdella_jax.runtime.monitor import Monitor
 
-X = eval("dict(%s)" % os.environ.get("X", ""))
-_STEP_SIZE, _WARM_UP, _WEIGHT_DECAY = X.get("lr", 5e-3), 20, X.get("wd", 0.1)
-_CHECK_EVERY, _PATIENCE, _MOST_STEPS = 100, 200, X.get("most", 2000)
+_STEP_SIZE, _WARM_UP, _WEIGHT_DECAY = 5e-3, 20, 0.1
+_CHECK_EVERY, _PATIENCE, _MOST_STEPS = 100, 200, 2000
 # The weights that are judged and kept are an average over about the last 50 steps.
-_AVERAGING = X.get("ema", 0.98)
+_AVERAGING = 0.98
 # The targets are λ-returns. They have less noise than the returns, and nearly the same mean.
-_TARGET_DECAY = X.get("lt", 0.9)
+_TARGET_DECAY = 0.9
 # Steady tasks' errors are weighted nearly as in the plain squared error. Under drift a few windows
 # have huge errors that nothing could foresee, and every window gets an equal say.
-_STEADY_EMPHASIS = X.get("pw", 0.75)
+_STEADY_EMPHASIS = 0.75
 
 _OPTIMIZER = optax.chain(
     optax.zero_nans(),
@@ -35,13 +33,6 @@ _OPTIMIZER = optax.chain(
         _WEIGHT_DECAY, lambda tree: {x: x in parameters.MATRICES for x in tree}
     ),
 )
-
-
-class Trained(NamedTuple):
-    """A network, and how it did on held-out rows before it was trained on those too."""
-
-    network: Network
-    findings: Findings
 
 
 class _State(NamedTuple):
@@ -78,7 +69,7 @@ class _Run:
             batch = jax.tree.map(
                 lambda x: np.asarray(x, np.float32), self.windows.draw(targets, stops)
             )
-            state = _step(state, frame, batch, np.float32([*pace, self.emphasis]))
+            state = _step(state, frame, batch, np.array([*pace, self.emphasis], np.float32))
         run = dataclasses.replace(self, state=state, steps=self.steps + len(sizes))
         return dataclasses.replace(run, findings=survey.run(run.network))
 
@@ -104,6 +95,8 @@ class Trainer:
         numeric, nothing = len(frame.low), Findings(np.zeros(len(tape.real)), 1.0, None)
         weights = parameters.start(numeric, tape.obs.shape[1], seed)
         state = _State(weights, weights, jax.tree.map(np.asarray, _begin(weights)))
+        # Where the states alone do not show drift, both assumptions race on the held-out rows.
+        assumptions = [True] if tape.moves else [False, True] if self.survey.trials else [False]
         self._runs = [
             _Run(
                 dataclasses.replace(frame, rates=np.full(2, float(drifts))),
@@ -112,30 +105,21 @@ class Trainer:
                 state,
                 nothing,
             )
-            for drifts in (
-                [True] if tape.moves else [False, True] if self.survey.trials else [False]
-            )
+            for drifts in assumptions
         ]
 
     def search(self) -> Findings:
         """Train without the held-out rows until they stop gaining; return how they did at best."""
         self._monitor.start("Training the features", _MOST_STEPS)
-        runs, cuts = (
-            self._runs,
-            self.survey.tape.cuts if self.survey.trials else self.survey.tape.stops,
-        )
-        for _ in range(X.get("race", 2)):
+        runs, tape = self._runs, self.survey.tape
+        cuts = tape.cuts if self.survey.trials else tape.stops
+        for _ in range(2):
             runs = [run.advanced(self.survey, cuts, np.ones(_CHECK_EVERY)) for run in runs]
-            dd = runs[0].findings.scores - runs[-1].findings.scores
-            if os.environ.get("V"):
-                print(f"race {dd.mean():.3f}/{dd.std() / len(dd) ** 0.5:.3f}", end=" ")
-        best = run = min(runs, key=lambda run: run.score) if "dr" not in X else runs[X["dr"]]
+        best = run = min(runs, key=lambda run: run.score)
         while run.steps < min(_MOST_STEPS, best.steps + max(_PATIENCE, best.steps // 2)):
             self._monitor.reached(run.steps, None)
             run = run.advanced(self.survey, cuts, np.ones(_CHECK_EVERY))
             best = run if run.score <= best.score else best
-        if os.environ.get("V"):
-            print("best", best.steps, best.emphasis, end=" ")
         self._runs = [best]
         return best.findings
 

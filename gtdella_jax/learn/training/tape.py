@@ -97,7 +97,7 @@ class Tape(NamedTuple):
 
     @property
     def moves(self) -> bool:
-        """Whether the tasks' latest states lie to one side of their earlier ones, as with seasons."""
+        """Whether the tasks' latest states lie to one side of the earlier, as with seasons."""
         spans = [
             x for x in zip(self.starts, self.cuts, self.stops, strict=True) if x[0] < x[1] < x[2]
         ]
@@ -122,4 +122,4 @@ class Tape(NamedTuple):
         steps = places.clip(0, len(self.real) - 1)
         own = steps[:, :-1]
         columns = self.reward[own], self.discount[own], self.ratio[own], self.real[own] & inside
-        return Blocks(self.obs[steps], *(x.astype(np.float32) for x in columns)), own  # type: ignore[arg-type]
+        return Blocks(self.obs[steps], *(x.astype(np.float32) for x in columns)), own

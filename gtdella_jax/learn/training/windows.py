@@ -1,14 +1,11 @@
 """Drawing training batches: a window of a task's rows, and other states of that task to predict."""
 
-import os
-
 import numpy as np
 
 from gtdella_jax._numerics import nonzero
 from gtdella_jax.learn.training.tape import BLOCK, Tape
 from gtdella_jax.network import Batch
 
-X = eval("dict(%s)" % os.environ.get("X", ""))
 # Each window's room in blocks. Lengths are then about log-uniform, in one shape to compile. The
 # first window is left empty, to teach the value of a task with no rows.
 _ROOMS = np.array([0, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 4, 4, 4, 8, 8, 16])
@@ -20,7 +17,7 @@ AHEAD = 300
 # Under drift, a window's columns shift by this share of what they usually move by over that span,
 # and its rewards are scaled by this share of the tasks' own spread in scale. A few tasks and one
 # season are too narrow a sample, and a network learns them by heart without it.
-_SHIFT, _RESCALE = X.get("sh", 0.5), X.get("rs", 0.6)
+_SHIFT, _RESCALE = 1.0, 0.6
 
 _WINDOW = np.repeat(np.arange(len(_ROOMS)), _ROOMS)
 _DEPTH = np.concatenate([np.arange(room) for room in _ROOMS])
@@ -28,7 +25,7 @@ _OWNERS = (np.arange(len(_ROOMS))[:, None] == _WINDOW).astype(np.float32)
 
 
 class Windows:
-    """Batches from a tape of standardised states, whose true rewards are `reward + level(1 − γ)`."""
+    """Batches from a standardised tape, whose true rewards are `reward + level(1 − γ)`."""
 
     def __init__(self, tape: Tape, level: float, numeric: int, drifts: bool, seed: int) -> None:
         self._tape, self._level, self._drifts = tape, level, drifts
@@ -36,12 +33,15 @@ class Windows:
         self._ahead = np.clip((tape.stops - tape.starts) // 4, 1, AHEAD)
         self._shifts, self._rescale = np.zeros(tape.obs.shape[1], np.float32), 0.0
         if drifts:
-            self._shifts[:numeric] = _SHIFT * self._movements()[:numeric]
+            free = self._unrelated()
+            self._shifts[:numeric] = _SHIFT * (free * self._movements())[:numeric]
             sizes = np.add.reduceat(
                 np.abs(self._true(tape.reward, tape.discount)) * tape.real, tape.starts
             )
             sizes /= np.add.reduceat(tape.real, tape.starts)
-            self._rescale = _RESCALE * min(np.log(sizes + 0.05 * nonzero(sizes.mean())).std(), 0.5)
+            spread = min(np.log(sizes + 0.05 * nonzero(sizes.mean())).std(), 0.5)
+            # A column that shows the reward would contradict a rescaled one.
+            self._rescale = _RESCALE * spread * free.min() ** 0.25
 
     def draw(self, returns: np.ndarray, stops: np.ndarray) -> Batch:
         """A batch from each task's steps before its stop."""
@@ -93,6 +93,13 @@ class Windows:
 
     def _shifted(self, inputs: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         return np.sinh(np.arcsinh(inputs) + shifts) if self._drifts else inputs
+
+    def _unrelated(self) -> np.ndarray:
+        """The share of each column's variance that is not the reward's, which is free to shift."""
+        tape = self._tape
+        both = np.column_stack([tape.obs, self._true(tape.reward, tape.discount)])[tape.real]
+        both = (both - both.mean(0)) / nonzero(both.std(0))
+        return np.maximum(1 - (both[:, -1] @ both[:, :-1] / len(both)) ** 2, 0)
 
     def _movements(self) -> np.ndarray:
         """How far each column's mean moves from one span to the next."""
