@@ -11,12 +11,13 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 def pytest_configure(config):
-    """Most of the tests' time is compilation. So they skip LLVM's optimiser, which takes four
-    fifths of it, and workers and subprocesses share one new cache."""
-    flags = "--xla_backend_optimization_level=0"
+    """Most of the tests' time is compilation. So all but the experiments skip LLVM's optimiser,
+    which takes four fifths of it, and workers and subprocesses share one new cache."""
+    flags = f"--xla_backend_optimization_level={int(config.option.markexpr == 'experiment')}"
     if jax.__version__.startswith("0.10."):  # later versions have only the slower emitters
         flags += " --xla_cpu_use_fusion_emitters=false"
     os.environ.setdefault("XLA_FLAGS", flags)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or the workers spin against each other
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp()
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"

@@ -77,7 +77,9 @@ def test_the_weights_minimise_the_gtd_objective_under_the_prior(model, rows, x64
     metric = np.linalg.inv(phi[:-1].T @ phi[:-1] + np.eye(len(b)))
     code = np.linalg.solve(a.T @ metric @ a + np.eye(len(b)), a.T @ metric @ (b - a @ network.mean))
     sums = core.blend(network, fitted.tasks["2"].state.sums)
-    assert_allclose(core.solve(network, sums, jax.numpy.asarray(network.mean)).code, code, atol=1e-8)
+    assert_allclose(
+        core.solve(network, sums, jax.numpy.asarray(network.mean)).code, code, atol=1e-8
+    )
     found = gj.parameters(model)
     assert_allclose(found.mean + found.codes @ found.basis.T + found.residuals, found.theta)
 

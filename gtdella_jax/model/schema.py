@@ -149,7 +149,12 @@ _LEARNED = {
     ),
     "contribution": _NETWORK_TALLY,
 }  # fmt: skip
-_METHODS: dict[str, Any] = {"shrinkage": _SHRINKAGE, "learned": _LEARNED, "paper": _PAPER, "batch": _PAPER}
+_METHODS: dict[str, Any] = {
+    "shrinkage": _SHRINKAGE,
+    "learned": _LEARNED,
+    "paper": _PAPER,
+    "batch": _PAPER,
+}
 
 
 def entries(method: Any) -> dict[str, Any]:

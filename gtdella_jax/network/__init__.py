@@ -6,11 +6,12 @@ library goes on learning the prior (`contribution`, `prior`). This folder is par
 """
 
 from gtdella_jax.network.library import Prior, Tally, contribution, prior, stranger
-from gtdella_jax.network.objective import Batch, loss
+from gtdella_jax.network.objective import Batch, Emphasis, loss
 from gtdella_jax.network.task import Solved, State, Sums, add_rows, blend, solve, sums
 
 __all__ = [
     "Batch",
+    "Emphasis",
     "Prior",
     "Solved",
     "State",

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from gtdella_jax import td
+from gtdella_jax._numerics import nonzero
 from gtdella_jax.features import Network
 from gtdella_jax.network.task import solve, sums, traced
 
@@ -55,11 +56,24 @@ class Batch(NamedTuple):
     counted: Array
 
 
-def loss(network: Network, batch: Batch, emphasis: Array) -> Array:
+class Emphasis(NamedTuple):
+    """What the loss weights most.
+
+    Attributes:
+        large: A window counts by this power of its error. At 1 the gradient is the squared error's.
+        certain: A state counts by this power of its return's precision.
+        newcomer: The weight of the first window, which has no rows.
+    """
+
+    large: Any
+    certain: Any
+    newcomer: Any
+
+
+def loss(network: Network, batch: Batch, emphasis: Emphasis) -> Array:
     """The mean over windows of the log of their mean squared error, with the spread's own loss.
 
-    In logs, a task counts the same whatever its scale. An `emphasis` of 1 weights each window by
-    its error, which has the gradient of the plain squared error.
+    In logs, a task counts the same whatever its scale.
     """
     phi, _ = network.outputs(batch.blocks.inputs, "default")
     fading = jnp.exp(-batch.ages[..., None] * network.rates[None, None]) @ network.shares
@@ -74,8 +88,9 @@ def loss(network: Network, batch: Batch, emphasis: Array) -> Array:
 
     phi, log_spread = network.outputs(batch.queries, "default")
     squares = (jnp.einsum("wqd,wd->wq", phi, thetas) - batch.returns) ** 2 + FLOOR
-    errors = (batch.counted * squares).sum(1) / jnp.maximum(batch.counted.sum(1), 1) + FLOOR
-    weights = jax.lax.stop_gradient(errors) ** emphasis
+    say = batch.counted * jnp.exp(-emphasis.certain * jax.lax.stop_gradient(log_spread))
+    errors = (say * squares).sum(1) / nonzero(say.sum(1)) + FLOOR
+    weights = (jax.lax.stop_gradient(errors) ** emphasis.large).at[0].multiply(emphasis.newcomer)
     weights *= batch.counted.mean(1) / weights.mean()
     surprise = jax.lax.stop_gradient(squares) * jnp.exp(-log_spread) + log_spread
     return (

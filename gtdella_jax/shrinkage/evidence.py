@@ -112,9 +112,8 @@ def noise_sums(
 
     trace = jnp.zeros(len(theta) + 3, theta.dtype) if trace is None else trace
     discount = rows.discount * jnp.minimum(rows.ratio, 1)
-    trace, (halves, echoes) = jax.lax.scan(
-        advance, trace, (terms, error, discount, rows.follows, rows.mask)
-    )
+    columns: tuple = terms, error, discount, rows.follows, rows.mask
+    trace, (halves, echoes) = jax.lax.scan(advance, trace, columns)
     outer = terms.T @ halves
     outer += outer.T
     nearest = _nearest(rows.phi[:COMPARED], rows.mask[:COMPARED])

@@ -24,6 +24,9 @@ _TARGET_DECAY = 0.9
 # Steady tasks' errors are weighted nearly as in the plain squared error. Under drift a few windows
 # have huge errors that nothing could foresee, and every window gets an equal say.
 _STEADY_EMPHASIS = 0.75
+# Without a discount, as with remaining life, the noise of far-off endings would drown the states
+# near one. And a new task shows little until it has ended, so the shared value matters more.
+_UNDISCOUNTED, _DISCOUNTED = (0.5, 4.0), (0.0, 1.0)
 
 _OPTIMIZER = optax.chain(
     optax.zero_nans(),
@@ -47,7 +50,7 @@ class _Run:
 
     frame: Network
     windows: Windows
-    emphasis: float
+    emphasis: core.Emphasis
     state: _State
     findings: Findings
     steps: int = 0
@@ -69,7 +72,7 @@ class _Run:
             batch = jax.tree.map(
                 lambda x: np.asarray(x, np.float32), self.windows.draw(targets, stops)
             )
-            state = _step(state, frame, batch, np.array([*pace, self.emphasis], np.float32))
+            state = _step(state, frame, batch, np.array([*pace, *self.emphasis], np.float32))
         run = dataclasses.replace(self, state=state, steps=self.steps + len(sizes))
         return dataclasses.replace(run, findings=survey.run(run.network))
 
@@ -97,11 +100,12 @@ class Trainer:
         state = _State(weights, weights, jax.tree.map(np.asarray, _begin(weights)))
         # Where the states alone do not show drift, both assumptions race on the held-out rows.
         assumptions = [True] if tape.moves else [False, True] if self.survey.trials else [False]
+        rest = _UNDISCOUNTED if tape.discount.max() == 1 else _DISCOUNTED
         self._runs = [
             _Run(
                 dataclasses.replace(frame, rates=np.full(2, float(drifts))),
                 Windows(tape, level, numeric, drifts, seed),
-                0.0 if drifts else _STEADY_EMPHASIS,
+                core.Emphasis(0.0 if drifts else _STEADY_EMPHASIS, *rest),
                 state,
                 nothing,
             )
@@ -136,7 +140,7 @@ class Trainer:
 
 @jax.jit
 def _step(state: _State, frame: Network, batch: core.Batch, settings: jax.Array) -> _State:
-    size, averaging, emphasis = settings
+    size, averaging, emphasis = settings[0], settings[1], core.Emphasis(*settings[2:])
     slopes = jax.grad(lambda x: core.loss(parameters.network(frame, x), batch, emphasis))(
         state.weights
     )
