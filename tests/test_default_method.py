@@ -190,6 +190,7 @@ def test_a_lone_task_with_no_rows_to_spare_does_not_claim_to_be_sure():
     assert low < 0 < 6 < high
 
 
+@pytest.mark.experiment
 @pytest.mark.parametrize("walk", [False, True])
 @pytest.mark.parametrize("family", [families.graded, families.unrelated, families.machines])
 def test_90_percent_intervals_cover(family, walk):
@@ -198,6 +199,7 @@ def test_90_percent_intervals_cover(family, walk):
     assert 0.85 < np.mean(shares) < 0.95
 
 
+@pytest.mark.experiment
 @pytest.mark.parametrize(
     ("name", "bar"), [("sparse", 0.7), ("unrelated", 1.1), ("alike", 1.15), ("all short", 0.8)]
 )

@@ -16,6 +16,7 @@ def test_the_score_estimates_the_true_error():
     assert found.held_out_rows == 200 * 100
 
 
+@pytest.mark.experiment
 def test_it_ranks_methods_rightly_where_the_td_error_does_not():
     counts = [ranking.judged(families.SCENARIOS["machines"], 3200, seed) for seed in range(3)]
     pairs, ours, theirs = (sum(c[x] for c in counts) for x in ("pairs", "evaluate", "TD error"))

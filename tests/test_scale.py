@@ -135,6 +135,7 @@ def test_a_long_task_is_cut_into_runs_and_pads_no_other():
     assert_trees_close((a / count, b / count), expected)
 
 
+@pytest.mark.experiment
 def test_a_sweep_is_the_papers_experiment_at_each_point(x64):
     sizes = "--train-tasks 8 --train-rows 300 --test-tasks 3 --test-rows 20"
     with pytest.raises(SystemExit, match="0"):

@@ -1,6 +1,6 @@
 """What the estimator keeps of a task: its moments, and sums that describe their noise."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -101,7 +101,7 @@ def noise_sums(
     )
     memory = jnp.asarray(1 - 1 / jnp.sqrt(jnp.maximum(length / 4, 1)), theta.dtype)
 
-    def advance(trace: Array, row: tuple) -> tuple:
+    def advance(trace: Array, row: Any) -> Any:
         term, delta, discount, follows, real = row
         earlier = jnp.where(follows, trace, 0)
         # Over the returns that this row is part of: Σ γ²ᵏ, and Σ γᵏ · their errors so far.
@@ -112,7 +112,7 @@ def noise_sums(
 
     trace = jnp.zeros(len(theta) + 3, theta.dtype) if trace is None else trace
     discount = rows.discount * jnp.minimum(rows.ratio, 1)
-    columns: tuple = terms, error, discount, rows.follows, rows.mask
+    columns = terms, error, discount, rows.follows, rows.mask
     trace, (halves, echoes) = jax.lax.scan(advance, trace, columns)
     outer = terms.T @ halves
     outer += outer.T

@@ -145,7 +145,7 @@ def fit(rows: td.Transitions, covered: Reach | None = None) -> tuple[Prior, Esti
     >>> from gtdella_jax import shrinkage
     >>> one = jnp.ones((3, 200, 1))
     >>> rewards = jnp.broadcast_to(jnp.array([[1.0], [2.0], [3.0]]), (3, 200))
-    >>> prior, found = jax.jit(shrinkage.fit)(td.transitions(one, rewards, one, 0.5))
+    >>> prior, found = shrinkage.fit(td.transitions(one, rewards, one, 0.5))
     >>> [round(float(theta), 1) for theta in found.theta[:, 0]]
     [2.0, 4.0, 6.0]
     """
