@@ -35,7 +35,7 @@ class Prior(NamedTuple):
         unwhiten: Its inverse on the other directions.
         loadings: L, with zero columns beyond its rank.
         residual: The covariance of r.
-        uncertainty: The covariance of the error in m.
+        uncertainty: The covariance of the error in m, and of differences too small to be seen.
         sparsity: The basis of L's span in which codes are sparse, if there is one.
         reach: The states over which values are held within bounds.
         level_error: The tasks' mean squared TD error, each at the one value that suits it best.
