@@ -92,8 +92,9 @@ def advance(prior: Prior, sums: Tally) -> Prior:
     noise = sandwich(identity @ vectors, jnp.diag(jnp.maximum(values, epsilon(values) ** 0.5)))
     shapes = jax.vmap(sandwich, (None, 0))(into, _residual_shapes(prior))
     found = split(scatter, noise, shapes, sums.pool.tasks, live)
-    # Tasks may differ unseen by up to the scatter's standard error, √(2/T), so half that is added.
-    uncertainty += sandwich(out, noise) / jnp.sqrt(2 * count)
+    # Short tasks borrow the library's dynamics, which hides differences between them of about the
+    # scatter's standard error, √(2/T).
+    uncertainty += (1 - means.pool.weight) ** 2 * jnp.sqrt(2 / count) * sandwich(out, noise)
 
     # The pool has moved, and the white coordinates with it.
     fresh = _with_noise(start(sums.pool, prior.reach), prior, sums.noise)
