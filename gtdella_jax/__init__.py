@@ -4,82 +4,21 @@ The calls here take and return NumPy arrays. Under them, `td`, `ella`, `shrinkag
 `envs` are pure JAX functions that work inside your own `jit`, `vmap` and `scan`.
 """
 
-from gtdella_jax import control, ella, envs, features, shrinkage, td
-from gtdella_jax._version import __version__
-from gtdella_jax.assess import evaluate
-from gtdella_jax.errors import (
-    InputError,
-    LogsError,
-    ModelFileError,
-    SettingError,
-    TaskError,
-    TaskWarning,
-)
-from gtdella_jax.learn import (
-    GTD0,
-    Descent,
-    adapt,
-    change_model,
-    fit,
-    forget,
-    join,
-    load_model,
-    quadratic,
-    update,
-)
-from gtdella_jax.logs import Logs, from_arrays, from_chunks
-from gtdella_jax.logs.read import collect, read_logs
-from gtdella_jax.model import (
-    Model,
-    average_value,
-    interval,
-    parameters,
-    predict,
-    save_model,
-    summary,
-)
-from gtdella_jax.runtime.checkpoints import Checkpoints
-from gtdella_jax.runtime.monitor import Monitor
-from gtdella_jax.status import Status
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "GTD0",
-    "Checkpoints",
-    "Descent",
-    "InputError",
-    "Logs",
-    "LogsError",
-    "Model",
-    "ModelFileError",
-    "Monitor",
-    "SettingError",
-    "Status",
-    "TaskError",
-    "TaskWarning",
-    "__version__",
-    "adapt",
-    "average_value",
-    "change_model",
-    "collect",
-    "control",
-    "ella",
-    "envs",
-    "evaluate",
-    "features",
-    "fit",
-    "forget",
-    "from_arrays",
-    "from_chunks",
-    "interval",
-    "join",
-    "load_model",
-    "parameters",
-    "predict",
-    "quadratic",
-    "read_logs",
-    "save_model",
-    "shrinkage",
-    "summary",
-    "td",
-    "update",
-]
+if TYPE_CHECKING:
+    from gtdella_jax._api import *  # noqa: F403
+else:
+    # Names load on first use, so that the command line can catch Ctrl-C before JAX is imported.
+    def __getattr__(name: str) -> Any:
+        if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
+            return importlib.import_module(f"{__name__}.{name}")
+        api = importlib.import_module(f"{__name__}._api")
+        if name != "__all__" and name not in api.__all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(api, name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__getattr__("__all__")]

@@ -190,7 +190,7 @@ def test_a_folder_has_a_task_for_each_file_and_no_successor_crosses_files():
         ({"obs": [A], "reward": [1], "done": [1]}, "'done' could mean"),
         ({"obs": [A], "reward": [1], "terminal": [1]}, "'terminal' could mean"),
         (OURS | {"terminated": [1]}, "terminated has 1 rows"),
-        (OURS | {"reward": [1, np.nan]}, r"robot\.npz, row 1, task 'robot': reward is nan"),
+        (OURS | {"reward": [1, np.inf]}, r"robot\.npz, row 1, task 'robot': reward is inf"),
         (OURS | {"task": np.array(["a", {}], object)}, "allow_pickle=False"),
         ({"observations_0": [A], "rewards_0": [1]}, "lacks the array 'terminated_0'"),
     ],

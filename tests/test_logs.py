@@ -65,9 +65,9 @@ def test_logs_are_a_copy_and_a_terminal_successor_may_be_missing():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"reward": [1, np.nan, 1]}, "row 1, task 'b': reward is nan"),
+        ({"reward": [1, np.inf, 1]}, "row 1, task 'b': reward is inf"),
         ({"obs": [0, 1, np.inf]}, "row 2, task 'a': obs column 0 is inf"),
-        ({"next_obs": np.ma.masked_equal([1, 2, 3], 2)}, "row 1.*next_obs"),
+        ({"next_obs": [1, np.inf, 3]}, "row 1.*next_obs"),
         ({"reward": [1, 2]}, r"reward has shape \(2,\), but obs has 3 rows"),
         ({"reward": ["x", 1, 1]}, "reward must be an array of real numbers"),
         ({"reward": [1j, 1, 1]}, "complex"),

@@ -7,6 +7,7 @@ import gtdella_jax
 
 LAYERS = [
     "cli",
+    "_api",
     "report experiments",
     "control assess",
     "learn",
@@ -23,7 +24,7 @@ LAYERS = [
 IMPORT = """
 import os, sys, jax
 before = dict(jax.config.values), dict(os.environ)
-import gtdella_jax
+from gtdella_jax import fit
 assert all(jax.config.values[name] == value for name, value in before[0].items())
 assert dict(os.environ) == before[1]
 assert not {"matplotlib", "pandas", "rich", "typer"} & set(sys.modules)

@@ -81,11 +81,11 @@ def test_numbered_columns_are_in_numeric_order():
         (CLEAN.replace("terminated", "reward"), "2 columns named 'reward'"),
         (CLEAN.replace("terminated", "done"), "'done' could mean"),
         ("Title\n" + CLEAN.replace("-2", "oops"), "line 5: reward is 'oops'"),
-        (CLEAN.replace("-2", ""), "line 4, task '007': reward is nan"),
+        (CLEAN.replace("-2", "inf"), "line 4, task '007': reward is inf"),
         (CLEAN.replace("NA,4", ",4"), "line 5: task is missing"),
         (CLEAN.replace("1.25", "1,25"), "line 2 has more cells"),
         (CLEAN.replace("-2", "1,2,3,4"), "line 4 has more cells"),
-        (CLEAN.replace("1.25", '"1,250"'), "decimals or thousands"),
+        ('task,obs,reward\na,1,"1,250"\n', "decimals or thousands"),
         (CLEAN.replace("0.5", "0.5 kWh"), "line 2: obs_0 is '0.5 kWh'"),
         (CLEAN.replace("task", "unit"), "no column 'task'"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
@@ -108,7 +108,7 @@ def test_a_file_read_in_many_tables_and_spilled_to_disk_is_the_same(monkeypatch)
     text = "task,obs,reward,terminated\n" + "".join(rows)
     whole = read(text)
     monkeypatch.setattr("gtdella_jax.logs.read.delimited.SHEET_CELLS", 28)
-    monkeypatch.setattr("gtdella_jax.logs.read.spool.MEMORY_BYTES", 100)
+    monkeypatch.setattr("gtdella_jax.logs.spool.MEMORY_BYTES", 100)
     parts = read(text)
     assert len(list(parts)) > 20
     assert (transitions(parts), parts.dropped) == (transitions(whole), whole.dropped)
@@ -182,9 +182,3 @@ def test_dates_written_as_numbers_have_no_gap_at_a_months_end():
         "task,time,obs,reward\n" + "".join(f"a,20260{x},0,0\n" for x in (130, 131, 201, 202))
     )
     assert logs.dropped == {"no successor": 1}
-
-
-@pytest.mark.parametrize("cell", ["", "N/A"])
-def test_a_missing_label_is_not_a_category(cell):
-    with pytest.raises(gj.LogsError, match="line 3: obs is missing"):
-        read(f"task,obs,reward\na,on,0\na,{cell},0\na,off,0\n")

@@ -29,16 +29,21 @@ def test_rows_that_were_fed_before_are_skipped(start, stop, chunk, monkeypatch):
     )
 
 
-def test_a_doubtful_repeat_is_counted_with_a_warning_and_any_can_be_forced():
-    model = gj.fit(span(0, 100), "identity")
-    with pytest.warns(gj.TaskWarning, match="counted again"):
-        assert gj.summary(gj.update(model, span(60, 200)))[0].rows == 240
+def test_overlaps_are_skipped_a_doubtful_repeat_is_counted_and_any_can_be_forced():
+    model = gj.fit(span(20, 100), "identity")
+    for new, total in [((60, 200), 180), ((20, 99), 80), ((0, 50), 100)]:
+        with pytest.warns(gj.TaskWarning, match="were skipped"):
+            assert gj.summary(gj.update(model, span(*new)))[0].rows == total
     with pytest.warns(gj.TaskWarning, match="counted again"):
         assert gj.summary(gj.adapt(gj.fit(span(0, 3), "identity"), span(0, 3)))[0].rows == 6
-    with pytest.warns(gj.TaskWarning, match="counted again"):
-        gj.update(model, span(0, 99))
-    assert gj.summary(gj.update(model, span(0, 100), allow_repeats=True))[0].rows == 200
+    assert gj.summary(gj.update(model, span(0, 100), allow_repeats=True))[0].rows == 180
     assert gj.summary(gj.update(model, span(0, 100), retain=0))[0].rows == 100
+
+
+@pytest.mark.parametrize("change", [{"ratio": np.full(200, 0.5)}, {"next_obs": -ROWS["next_obs"]}])
+def test_the_same_states_and_rewards_with_other_ratios_or_successors_are_new_rows(change):
+    model = gj.update(gj.fit(span(0, 200), "identity"), gj.from_arrays(**ROWS | change))
+    assert gj.summary(model)[0].rows == 400
 
 
 def test_the_same_values_in_another_order_are_new_rows():

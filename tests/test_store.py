@@ -76,7 +76,7 @@ def test_fit_reads_the_logs_twice():
 def test_rows_keep_their_time_and_a_task_knows_its_last():
     logs = gj.from_arrays(task=0, obs=EYE, reward=[1] * 4, time=[13, 10, 11, 12], gamma=0.5)
     assert next(iter(logs)).rows.time.tolist() == [10, 11, 12]
-    assert gj.fit(logs, "identity").tasks["0"].last_time == 12
+    assert gj.fit(logs, "identity").clocks["0"].last["time"] == 13
 
 
 def test_decay_is_a_weight_on_each_row(x64):

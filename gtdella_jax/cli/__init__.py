@@ -52,6 +52,11 @@ def _options(
     """Learn value functions for many related tasks from little data each."""
 
 
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    if not process.mend_cache(message):
+        complain("warning", message)
+
+
 def main(args: list[str] | None = None) -> None:
     """Run a command. Bad input ends with one line and exit status 1."""
     if args is None:  # the process is ours
@@ -60,7 +65,7 @@ def main(args: list[str] | None = None) -> None:
         process.collect_garbage_less()
         process.keep_compilations()
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: complain("warning", message)
+        warnings.showwarning = _show_warning
         try:
             app(args, prog_name="gtdella")
         except (InputError, OSError) as error:

@@ -85,7 +85,8 @@ def update(
 
     with _resuming(model) as monitor, monitor.showing("Reading, once no other update is running"):
         changed = gj.change_model(model, change, device=device, devices=devices)
-    show_model(changed, list(read[0].census.tasks), read[0], model, json)
+    names = [x for x in {**read[0].census.tasks, **read[0].clocks} if x in changed.tasks]
+    show_model(changed, names, read[0], model, json)
 
 
 def forget(

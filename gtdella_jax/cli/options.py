@@ -45,7 +45,8 @@ GradientTerm = Annotated[
     ),
 ]
 LogFiles = Annotated[
-    list[Path], Argument(help="CSV, TSV, Parquet, npz, HDF5 or Minari logs, or folders of them.")
+    list[Path],
+    Argument(help="CSV, TSV, xlsx, Parquet, npz, HDF5 or Minari logs, or folders of them."),
 ]
 ModelFile = Annotated[Path, Argument(help="A model that fit saved.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

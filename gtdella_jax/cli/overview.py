@@ -1,10 +1,11 @@
 """What `fit` and `update` print."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gtdella_jax.cli.terminal import say, show_json, show_table, working
 from gtdella_jax.logs import Logs
+from gtdella_jax.logs.roles import listed
 from gtdella_jax.model import Model, TaskSummary, summary
 from gtdella_jax.model.predictions import columns
 
@@ -20,7 +21,14 @@ def show_model(model: Model, tasks: Sequence[str], logs: Logs, path: Path, json:
             for line in lines
         ]
         about = {"features": str(model.features), "d": model.d, "method": model.method.label}
-        show_json(model=path, **about, rows=logs.rows, dropped=logs.dropped, tasks=described)
+        show_json(
+            model=path,
+            **about,
+            rows=logs.rows,
+            dropped=logs.dropped,
+            missing=logs.missing,
+            tasks=described,
+        )
         return
     with_intervals = model.has_prior
     off_policy = any(line.effective_rows < line.rows - 0.5 for line in lines)
@@ -57,6 +65,17 @@ def show_model(model: Model, tasks: Sequence[str], logs: Logs, path: Path, json:
 
 
 def show_dropped(logs: Logs) -> None:
-    """The rows that were not transitions."""
+    """What was missing, the rows that were not transitions, and whether they were sorted."""
+    if logs.timing and logs.timing.sorted:
+        say(f"Rows were sorted by time, from {', '.join(listed(logs.reading['time']))}")
+    if logs.missing:
+        say(f"Missing values: {counted(logs.missing)}")
     for reason, count in logs.dropped.items():
-        say(f"Rows dropped ({reason}): {count:,}")
+        waiting = reason == "no successor" and logs.clocks
+        note = "; an update goes on from each task's last row" if waiting else ""
+        say(f"Rows dropped ({reason}): {count:,}{note}")
+
+
+def counted(by_column: Mapping[str, int]) -> str:
+    """Counts in words."""
+    return ", ".join(f"{count:,} in {name}" for name, count in by_column.items())

@@ -1,7 +1,11 @@
 """Settings for the command's own process, which a library must not make for its caller."""
 
+import contextlib
 import gc
+import glob
 import os
+import re
+from pathlib import Path
 
 import jax
 import platformdirs
@@ -11,6 +15,7 @@ from gtdella_jax.runtime.compute import partitioner_crashes
 
 # XLA:CPU compiles a loop to one kernel only if its body touches fewer bytes than this.
 _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
+_CACHE_BYTES = 2**28
 
 
 def tune_xla() -> None:
@@ -27,9 +32,29 @@ def collect_garbage_less() -> None:
 def keep_compilations() -> None:
     """Use a per-user compilation cache, unless JAX has been given another."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = platformdirs.user_cache_dir("gtdella-jax")
-        jax.config.update("jax_compilation_cache_dir", folder)
+        folder = platformdirs.user_cache_path("gtdella-jax")
+        jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        _trim(folder)
+
+
+def _trim(folder: Path) -> None:
+    """Remove the oldest entries beyond the limit. JAX's own limit fails on a half-written entry."""
+    with contextlib.suppress(OSError):
+        entries, total = [(path.stat(), path) for path in folder.glob("*-cache")], 0
+        for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+            if (total := total + stat.st_size) > _CACHE_BYTES:
+                path.unlink()
+
+
+def mend_cache(warning: object) -> bool:
+    """If JAX warns that it cannot read a cache entry, remove it, so that it is written again."""
+    found = re.match(r"Error reading persistent compilation cache entry for '(.+?)'", str(warning))
+    if found and (folder := jax.config.values["jax_compilation_cache_dir"]):
+        with contextlib.suppress(OSError):
+            for path in Path(folder).glob(f"{glob.escape(found[1])}-*cache"):
+                path.unlink()
+    return bool(found)
 
 
 def provide_devices(devices: int) -> None:

@@ -9,9 +9,10 @@ from typer import Argument, Option
 import gtdella_jax as gj
 from gtdella_jax.cli import options
 from gtdella_jax.cli.groups import Given, grouped
-from gtdella_jax.cli.overview import show_dropped
-from gtdella_jax.cli.terminal import Watching, answer, say, show_json, show_table, working
+from gtdella_jax.cli.overview import counted, show_dropped
+from gtdella_jax.cli.terminal import Watching, answer, complain, say, show_json, show_table, working
 from gtdella_jax.errors import SettingError
+from gtdella_jax.logs.roles import LAST_ROW
 from gtdella_jax.model import predictions
 from gtdella_jax.runtime.atomic import replacing
 from gtdella_jax.runtime.csv_output import write_csv, write_rows
@@ -35,6 +36,9 @@ def predict(
     allow_new: Annotated[
         bool, Option("--allow-new", help="Give an unknown task the library's mean.")
     ] = False,
+    encoding: Annotated[
+        str | None, Option(help="That of a text file.", show_default="the first logs'")
+    ] = None,
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
@@ -45,19 +49,29 @@ def predict(
     Example: gtdella predict model.npz states.csv -o values.csv
     """
     loaded = gj.load_model(model, device=device)
-    header = [*predictions.columns(loaded), "value", "low", "high", "return_low", "return_high"]
-    rows = predictions.predict_file(loaded, states, for_task, level, allow_new)
+    found = predictions.Predictions(loaded, states, for_task, level, allow_new, encoding)
     if out is not None:
-        options.require_table(out, header, header[:-2])
+        plainest = [*predictions.columns(loaded), *predictions.RESULTS]
+        options.require_table(out, found.header, plainest, plainest[:-2])
         if out.exists() and out.samefile(states):
             raise SettingError(f"{out} is the file of states, so it will not be replaced")
         with working("Predicting"):
-            write_csv(out, header, rows)
-        answer(json, f"Wrote {out}", out=out)
+            write_csv(out, found.header, found)
+        answer(json, f"Wrote {out}", out=out, missing=found.missing.counts, unseen=found.unseen)
     elif json:
-        show_json(columns=header, rows=list(rows))
+        show_json(
+            columns=found.header,
+            rows=list(found),
+            missing=found.missing.counts,
+            unseen=found.unseen,
+        )
     else:
-        write_rows(sys.stdout, header, list(rows))
+        write_rows(sys.stdout, found.header, list(found))
+    if found.missing.counts:
+        complain(
+            "warning",
+            f"rows with a missing value have no prediction: {counted(found.missing.counts)}",
+        )
 
 
 @grouped
@@ -77,6 +91,8 @@ def evaluate(
     Example: gtdella evaluate logs.csv --like model.npz
     """
     model, monitor = gj.load_model(like) if like else None, Watching()
+    if model and model.columns.reading.get("terminated") == LAST_ROW:
+        columns.setdefault("terminated", LAST_ROW)
     with monitor.showing("Reading"):
         data = gj.read_logs(options.one_or_many(logs), **columns, like=model)
         if model:
@@ -91,7 +107,7 @@ def evaluate(
         found = gj.evaluate(data, holdout=holdout, device=device, monitor=monitor, **settings)
     if json:
         about = {name: part for name, part in found._asdict().items() if name != "theta"}
-        show_json(**about, dropped=data.dropped)
+        show_json(**about, dropped=data.dropped, missing=data.missing)
         return
     show_table(
         ["Method", "error", "90% interval", "verdict"],

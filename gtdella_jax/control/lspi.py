@@ -62,8 +62,11 @@ def act(model: Model, task: Any, obs: Any, *, allow_new: bool = False) -> np.nda
         names=columns.names and columns.names[:-1],
         ranges=columns.ranges[:-1],
         labels=columns.labels[:-1],
+        seen=columns.seen[:-1],
     )
     states = of_state.states(obs, task_id(task))
+    if np.isnan(states).any():
+        raise LogsError(f"row {np.isnan(states).any(1).argmax()} of obs has a missing value")
     every = np.column_stack([np.repeat(states, len(actions), 0), np.tile(actions, len(states))])
     values = predict(model, task, every, allow_new=allow_new)
     best = actions[values.reshape(-1, len(actions)).argmax(1)]
@@ -124,7 +127,7 @@ def _with_actions(logs: Logs, chosen: list[np.ndarray]) -> Logs:
             yield chunk._replace(rows=rows)
 
     names = logs.obs_names and (*logs.obs_names, logs.reading.get("action", "action"))
-    return logs.remade(read, obs_names=names)
+    return logs.remade(read, obs_names=names, obs_dim=logs.obs_dim + 1)
 
 
 def _logged(chunk: Chunk) -> np.ndarray:

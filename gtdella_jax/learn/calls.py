@@ -128,7 +128,7 @@ def update(
         retain: For tasks that drift, the weight of each revisited task's earlier rows: 0.5 halves
             them, and 0 drops them.
         allow_repeats: Count rows that the model has had before. By default they are skipped, with
-            a warning.
+            a warning. They are known by their times, or else by their content.
         monitor: As for `fit`.
     """
     return take_in(model, logs, Request(True, retain, allow_repeats), monitor)
@@ -158,13 +158,14 @@ def forget(model: Model, tasks: Any) -> Model:
     it, and a warning says so. To erase that, fit a new model on logs without the task.
     """
     names, member = dict.fromkeys(task_ids(tasks)), model.tasks.columns.member
-    rows = rows_of(model, names)
+    rows = rows_of(model, [x for x in names if x in model.tasks or x not in model.clocks])
     if not np.delete(member, rows).any():
         raise TaskError("that would leave the library with no task; fit a new model instead")
     if isinstance(model.features, Network) and member[rows].any():
         warnings.warn(_STILL_HELD, TaskWarning, stacklevel=3)
     kept = model.emptied.tasks.copy([x for x in model.tasks if x not in names], model.tasks)
-    rest = dataclasses.replace(model, tasks=kept)
+    clocks = {name: clock for name, clock in model.clocks.items() if name not in names}
+    rest = dataclasses.replace(model, tasks=kept, clocks=clocks)
     if not member[rows].any():
         return rest
     # Every estimate is made again, or the others' would keep a trace of the forgotten.
@@ -190,7 +191,8 @@ def join(models: Iterable[Model]) -> Model:
             if not equal(tasks[name].moments, part.tasks[name].moments):
                 raise TaskError(f"these models have different rows for task {name!r}")
         tasks = tasks.copy([name for name in part.tasks if name not in tasks], part.tasks)
-    return dataclasses.replace(first, tasks=tasks)
+    clocks = {name: clock for part in parts for name, clock in part.clocks.items()}
+    return dataclasses.replace(first, tasks=tasks, clocks=clocks)
 
 
 def make_method(name: str, settings: dict[str, Any]) -> Method:

@@ -92,9 +92,10 @@ def choose(
         )
     chosen = _completed(chosen, logs)
     if (size := chosen.size(logs.obs_dim)) > MAX_FEATURES:
+        advice = "a coarser map, fewer columns, or 'linear'"
         raise SettingError(
             f"{chosen} makes {size:,} features, past the limit of {MAX_FEATURES:,}; "
-            f"use a coarser map, fewer columns, or 'linear'"
+            f"use {advice if logs.obs_dim < MAX_FEATURES / 2 else 'fewer columns, or a network'}"
         )
     return chosen
 

@@ -2,6 +2,7 @@
 
 import numbers
 import warnings
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -13,10 +14,12 @@ from gtdella_jax.learn import estimates
 from gtdella_jax.learn.method import Lesson
 from gtdella_jax.learn.passes import Pass
 from gtdella_jax.logs import Logs, parts, repeats, require_logs
+from gtdella_jax.logs.build import continued
 from gtdella_jax.logs.census import require_gamma
 from gtdella_jax.logs.names import key
 from gtdella_jax.logs.rows import Span
 from gtdella_jax.model.model import Model
+from gtdella_jax.model.query import warn_of_strange
 from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.memory import require_bytes
 from gtdella_jax.runtime.monitor import Monitor
@@ -42,8 +45,9 @@ class Request:
 
 def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None) -> Model:
     """The model with the logs taken in."""
-    require_logs(logs)
+    require_logs(logs, transitions=False)
     _require_same_columns(model, logs)
+    logs = continued(logs, model.clocks if request.retain else {}, request.allow_repeats)
     _require_gammas(model, logs)
     team, names, extents = Team(), list(logs.census.tasks), logs.census.tasks
     job = list(extents.items()), logs.census.digest, model.features, model.method, model.trace_decay
@@ -54,7 +58,7 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     _require_room(model, len(model.tasks) + len(names))
     unseen, names = _unseen(model, logs, names, request)
     if not (names or request.across_hosts):
-        return model
+        return _timed(model, logs, ())
 
     monitor = monitor or Monitor()
     monitor.begin((job, request, model.compute, model.library, model.tasks))
@@ -72,17 +76,27 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
         if len(failed) == len(names) and not model.tasks:
             raise LogsError(f"no task could be fitted; {problem}")
         _warn(problem)
+    others = extents.keys() - set(names) if request.across_hosts else set()
+    taught = _timed(taught, logs, {*failed, *others})
     _, rows = lesson.sound(taught)
     if not request.learn:
         return estimates.estimated(taught, rows)
     return estimates.caught_up(taught, rows)
 
 
+def _timed(model: Model, logs: Logs, left_out: Collection[str]) -> Model:
+    """With the logs' clocks, apart from those of the tasks left out."""
+    new = {name: clock for name, clock in logs.clocks.items() if name not in left_out}
+    if all(model.clocks.get(name) == clock for name, clock in new.items()):
+        return model
+    return replace(model, clocks={**model.clocks, **new})
+
+
 def _summed(model: Model, lesson: Lesson, given: Logs, request: Request) -> Model:
     """The first pass: the tasks with the new rows in their sums."""
     rows, method = model.tasks.rows(lesson.names), model.method
     extents = [given.census.tasks[name] for name in lesson.names]
-    old = model.tasks.take(rows, "transitions", "visits", "terminates", "last_time")
+    old = model.tasks.take(rows, "transitions", "visits", "terminates")
     assert lesson.logs is not None
     added = [lesson.logs.census.tasks[name].visit.rows for name in lesson.names]
     earlier = [visits[1 - _VISITS :] if request.retain else () for visits in old.visits]
@@ -91,10 +105,13 @@ def _summed(model: Model, lesson: Lesson, given: Logs, request: Request) -> Mode
         status=Status.OK,
         transitions=request.retain * old.transitions + added,
         visits=np.fromiter(
-            ((*x, new.visit) for x, new in zip(earlier, extents, strict=True)), object
+            (
+                visits if name in given.clocks else (*visits, new.visit)
+                for name, visits, new in zip(lesson.names, earlier, extents, strict=True)
+            ),
+            object,
         ),
         terminates=old.terminates | np.array([new.terminates for new in extents], bool),
-        last_time=np.fmax(old.last_time, [new.last_time for new in extents]),
     )
     sums = model.tasks.take(rows, *method.additive)
     if request.retain < 1:
@@ -105,27 +122,28 @@ def _summed(model: Model, lesson: Lesson, given: Logs, request: Request) -> Mode
 
 def _unseen(model: Model, logs: Logs, names: list[str], request: Request) -> tuple[Logs, list[str]]:
     """The logs less the rows that the model has, and those of the tasks that have any left."""
-    known = [name for name in names if name in model.tasks]
     if request.allow_repeats or not request.retain:
         return logs, names
-    scans = repeats.scan(
-        logs, dict(zip(known, model.tasks.columns.visits[model.tasks.rows(known)], strict=True))
-    )
-    if suspects := [name for name, scan in scans.items() if scan.suspect]:
+    visits = model.tasks.columns.visits
+    earlier = {name: visits[model.tasks.index[name]] for name in names if name in model.tasks}
+    scans = repeats.scan(logs, {name: own for name, own in earlier.items() if own})
+    lengths = {name: logs.census.tasks[name].visit.rows for name in names}
+    spans = {name: [Span(name, 0, length)] for name, length in lengths.items()}
+    spans |= {name: list(scan.fresh(name)) for name, scan in scans.items()}
+    if suspects := [name for name, scan in scans.items() if scan.repeated and spans[name]]:
         _warn(
-            f"some rows of {_named(suspects)} look like rows that the model already has, and are "
-            f"counted again; logs should not overlap"
+            f"the rows of {_named(suspects)} equal earlier ones, but are so few that it may be "
+            f"chance, and are counted again; a time column would settle it"
         )
-    whole = {name: [Span(name, 0, logs.census.tasks[name].visit.rows)] for name in names}
-    spans = whole | {name: list(scan.fresh(name)) for name, scan in scans.items()}
-    if not (skipped := [name for name in scans if spans[name] != whole[name]]):
+    repeated = {x: lengths[x] - sum(span.stop - span.start for span in spans[x]) for x in scans}
+    if skipped := Counter(repeated) + Counter(logs.timing.had if logs.timing else {}):
+        _warn(
+            f"{skipped.total():,} rows of {_named(skipped)} are in the model already, and were "
+            f"skipped; to count them again, as when their time has restarted, allow repeats"
+        )
+    if not any(repeated.values()):
         return logs, names
-    kept = sum(span.stop - span.start for own in spans.values() for span in own)
-    _warn(
-        f"{logs.rows - kept:,} rows of {_named(skipped)} are in the model already, and were "
-        f"skipped; to count them again, allow repeats"
-    )
-    return parts.select(logs, spans) if kept else logs, [name for name in names if spans[name]]
+    return parts.select(logs, spans), [name for name in names if spans[name]]
 
 
 def _require_gammas(model: Model, logs: Logs) -> None:
@@ -170,6 +188,14 @@ def _require_same_columns(model: Model, logs: Logs) -> None:
             ours, theirs = ("text", "numbers") if labels else ("numbers", "text")
             raise LogsError(f"obs column {logs.column(j)} holds {theirs}, but {ours} in the model")
     columns.warn_of_new(logs.labels)
+    # The sample and the extremes save a pass over logs that have no such state.
+    found = logs.census
+    if (
+        model.tasks
+        and logs.rows
+        and model.strangeness(np.vstack([found.sample, found.low, found.high])).any()
+    ):
+        warn_of_strange(sum(np.count_nonzero(model.strangeness(x.rows.obs)) for x in logs))
 
 
 def _named(tasks: Collection[str]) -> str:

@@ -4,16 +4,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
+import numpy as np
 from numpy.typing import ArrayLike
 
 from gtdella_jax.errors import LogsError
+from gtdella_jax.logs import times
 from gtdella_jax.logs.census import Census, take_census
 from gtdella_jax.logs.excerpt import Excerpt
-from gtdella_jax.logs.logs import Logs
+from gtdella_jax.logs.logs import Logs, require_logs
+from gtdella_jax.logs.missing import Missing
 from gtdella_jax.logs.pairing import Pairing
 from gtdella_jax.logs.rows import Chunk
-from gtdella_jax.logs.steps import check, pick
-from gtdella_jax.logs.timing import arrange
+from gtdella_jax.logs.spool import Spool
+from gtdella_jax.logs.steps import Steps, check
+from gtdella_jax.logs.timing import Arranged, Clock, Timeline
 
 
 def from_arrays(
@@ -23,6 +28,8 @@ def from_arrays(
     reward: ArrayLike,
     gamma: ArrayLike | Mapping[Any, float],
     obs_names: Sequence[str] | None = None,
+    step: Any = None,
+    missing: Any = None,
     **optional: ArrayLike | None,
 ) -> Logs:
     """Check flat rows from any number of tasks, and copy them into `Logs`.
@@ -33,6 +40,10 @@ def from_arrays(
         reward: The reward that followed each observation.
         gamma: The discount: one number, a mapping by task, or a value for each row.
         obs_names: Names for the observation columns.
+        step: The wait between a task's rows, such as 5 or "15min". By default it is their median,
+            and regular closures such as weekends are steps too.
+        missing: Numbers that mean missing, besides NaN. By default, a code such as -9999 does if
+            it is far from the column's other values. A transition that lacks a value is dropped.
 
     Optional columns:
         next_obs: The next observations. By default, the next row of the same task and episode;
@@ -43,20 +54,23 @@ def from_arrays(
         action: The actions taken, for learning a policy. Values do not need them.
         ratio: Importance ratios, target over behaviour probability.
         behaviour, target: Or the two policies' probabilities or densities of the logged action.
-        time: Numbers or dates, by which each episode is sorted. A wait of over 1.5 times the
-            task's median ends a trajectory.
+        time: Numbers or dates, by which each episode is sorted. A wait of over 1.5 steps ends a
+            trajectory. An update adds only the times that are new to the model.
 
     >>> from_arrays(task="a", obs=[0.0, 1.0, 2.0], reward=[1, 1, 1], gamma=0.9).dropped
     {'no successor': 1}
     """
     columns = {"task": task, "obs": obs, "reward": reward, "gamma": gamma, **optional}
-    numbers: dict[str, int] = {}
-    steps, pairing = check(columns, numbers, obs_names), Pairing(numbers)
+    numbers, blanks = dict[str, int](), Missing(missing)
+    steps, pairing = check(columns, numbers, blanks, obs_names), Pairing(numbers)
+    blanks.report(len(numbers), strict=True)
+    timing = None
     if steps.time is not None:
-        order, gap = arrange(list(numbers), steps.task, steps.episode, steps.time)
-        steps = pick(steps._replace(gap=gap), slice(None) if order is None else order)
-    chunks = tuple(pairing.feed(steps))
-    return finished(chunks, take_census(chunks), pairing, obs_names)
+        steps = jax.tree.map(np.array, steps)  # the logs keep these, and they may be the caller's
+        timing = Arranged(Timeline([steps], list(numbers), times.duration(step)), {})
+    chunks = tuple(chunk for table in timing or [steps] for chunk in pairing.feed(table))
+    logs = Logs(chunks, take_census(chunks), steps.obs.shape[1], timing=timing)
+    return finished(logs, pairing, blanks, obs_names)
 
 
 def from_chunks(
@@ -64,6 +78,7 @@ def from_chunks(
     *,
     gamma: float | Mapping[Any, float] | None = None,
     obs_names: Sequence[str] | None = None,
+    missing: Any = None,
 ) -> Logs:
     """Logs too large for memory. A task's rows continue from one chunk to the next.
 
@@ -72,6 +87,7 @@ def from_chunks(
             by `fit`. Each is a mapping of `from_arrays`' keywords, other than `time`.
         gamma: The discount, unless the chunks have it.
         obs_names: Names for the observation columns.
+        missing: As for `from_arrays`.
 
     >>> def source():
     ...     for start in (0, 2):
@@ -81,20 +97,49 @@ def from_chunks(
     """
     if not callable(source):
         raise LogsError("source must be a function that gives the chunks afresh at every call")
-    stream, numbers = _Stream(source, gamma, obs_names), dict[str, int]()
-    pairing = Pairing(numbers)
-    census = take_census((excerpt := Excerpt()).passing(stream.read(pairing, numbers)))
-    logs = finished(replace(stream, rows=pairing.rows), census, pairing, obs_names)
-    return replace(logs, noted=excerpt)
+    stream, numbers = _Stream(source, gamma, obs_names, missing), dict[str, int]()
+    pairing, blanks, excerpt = Pairing(numbers), Missing(missing), Excerpt()
+    census = take_census(excerpt.passing(stream.read(pairing, numbers, blanks)))
+    blanks.report(len(numbers), strict=True)
+    logs = Logs(replace(stream, rows=pairing.rows), census, len(census.levels), noted=excerpt)
+    return finished(logs, pairing, blanks, obs_names)
+
+
+def continued(logs: Logs, earlier: Mapping[str, Clock], allow_repeats: bool) -> Logs:
+    """The logs as they go on from the tasks' earlier ones, less the transitions that those had."""
+    if not logs.timing or not (
+        earlier := {x: earlier[x] for x in logs.timing.timeline.names if x in earlier}
+    ):
+        return logs
+    timing = Arranged(logs.timing.timeline, earlier, allow_repeats)
+    pairing = Pairing({name: i for i, name in enumerate(timing.timeline.names)})
+    chunks, census = spooled(timing, pairing)
+    return replace(logs, chunks=chunks, census=census, timing=timing)
+
+
+def spooled(tables: Iterable[Steps | None], pairing: Pairing) -> tuple[Spool[Chunk], Census]:
+    """The tables' transitions, in a temporary file if they are many. None ends every episode."""
+    chunks = Spool[Chunk]()
+    for steps in tables:
+        if steps is None:
+            pairing.finish()
+        for chunk in () if steps is None else pairing.feed(steps):
+            chunks.append(chunk)
+    return chunks, take_census(chunks)
 
 
 def finished(
-    chunks: Iterable[Chunk], census: Census, pairing: Pairing, obs_names: Sequence[str] | None
+    logs: Logs, pairing: Pairing, missing: Missing, obs_names: Sequence[str] | None
 ) -> Logs:
-    """The logs of these chunks, which `pairing` has made."""
+    """The logs, with what was counted as they were made."""
     pairing.finish()
     names = None if obs_names is None else tuple(map(str, obs_names))
-    return Logs(chunks, census, names, dict(pairing.dropped))
+    logs = replace(
+        logs, obs_names=names, dropped=dict(pairing.dropped), missing=dict(missing.counts)
+    )
+    # With times, lone rows can still continue a model's tasks.
+    require_logs(logs, transitions=not logs.clocks)
+    return logs
 
 
 @dataclass(frozen=True)
@@ -102,21 +147,22 @@ class _Stream:
     source: Callable[[], Iterable[Mapping[str, Any]]]
     gamma: Any
     obs_names: Sequence[str] | None
+    codes: Any
     rows: int = 0
 
-    def read(self, pairing: Pairing, numbers: dict[str, int]) -> Iterator[Chunk]:
+    def read(self, pairing: Pairing, numbers: dict[str, int], missing: Missing) -> Iterator[Chunk]:
         for i, columns in enumerate(self.source()):
             try:
                 if columns.get("time") is not None:
                     raise LogsError("time needs all the rows at once; mark gaps as truncated")
-                steps = check({"gamma": self.gamma, **columns}, numbers, self.obs_names)
+                steps = check({"gamma": self.gamma, **columns}, numbers, missing, self.obs_names)
                 yield from pairing.feed(steps)
             except LogsError as error:
                 raise LogsError(f"chunk {i}: {error}") from None
 
     def __iter__(self) -> Iterator[Chunk]:
         numbers, rows = dict[str, int](), 0
-        for chunk in self.read(Pairing(numbers), numbers):
+        for chunk in self.read(Pairing(numbers), numbers, Missing(self.codes)):
             rows += len(chunk.rows.reward)
             yield chunk
         if rows != self.rows:

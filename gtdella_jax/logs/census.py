@@ -15,11 +15,10 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Extent(NamedTuple):
-    """One task's rows: their discount, whether any is terminal, the last time, and their hashes."""
+    """One task's rows: their discount, whether any is terminal, and their count and hashes."""
 
     gamma: float
     terminates: bool
-    last_time: float
     visit: repeats.Visit
 
 
@@ -44,23 +43,20 @@ class Census(NamedTuple):
 
 
 def take_census(chunks: Iterable[Chunk]) -> Census:
-    """Go through the chunks once."""
-    scans, tasks = dict[str, repeats.Scan](), dict[str, tuple[float, bool, float]]()
+    """Go through the chunks once. There may be none."""
+    scans, tasks = dict[str, repeats.Scan](), dict[str, tuple[float, bool]]()
     rows, digest, states = 0, 0, _States()
     for chunk in chunks:
-        hashes, time = repeats.hashes(chunk.rows), chunk.rows.time
+        hashes = repeats.hashes(chunk.rows)
         for (name, span), gamma in zip(chunk.spans(), chunk.gammas.tolist(), strict=True):
-            earlier, ended, last = tasks.get(name, (gamma, False, np.nan))
+            earlier, ended = tasks.get(name, (gamma, False))
             require_gamma(name, earlier, gamma)
-            last = last if time is None else float(np.fmax(last, time[span].max()))
-            tasks[name] = earlier, ended or bool(chunk.rows.terminated[span].any()), last
-            scans.setdefault(name, repeats.Scan(())).read(hashes[span])
+            tasks[name] = earlier, ended or bool(chunk.rows.terminated[span].any())
+            scans.setdefault(name, repeats.Scan()).read(hashes[span])
         places = np.arange(rows, rows + len(hashes), dtype=np.uint64)
-        digest += repeats.digest(chunk.rows, hashes + places)
+        digest += repeats.digest(chunk.rows, hashes, places)
         states.add(chunk, places)
         rows += len(hashes)
-    if not rows:
-        raise LogsError("no row has a successor; give next_obs, or consecutive rows of each task")
     extents = {name: Extent(*task, scans[name].visit) for name, task in tasks.items()}
     return Census(
         extents, rows, digest % 2**64, states.low, states.high, states.levels, states.sample
@@ -79,11 +75,15 @@ def require_gamma(task: str, known: float, given: float) -> None:
 class _States:
     """The observation columns so far."""
 
+    def __init__(self) -> None:
+        self.low = self.high = self.sample = np.zeros((0, 0))
+        self.levels: list[np.ndarray | None] = []
+
     def add(self, chunk: Chunk, places: np.ndarray) -> None:
         obs = chunk.rows.obs
         if not places[0]:
             self.low, self.high, self.sample, self._ranks = obs[0], obs[0], obs[:0], places[:0]
-            self.levels: list[np.ndarray | None] = [np.empty(0)] * obs.shape[1]
+            self.levels = [np.empty(0)] * obs.shape[1]
         # Most columns show in their first rows that they have too many values to list.
         for states in (obs[: 2 * MAX_LEVELS], obs, chunk.rows.next_obs):
             self.low, self.high = (

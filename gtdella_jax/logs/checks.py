@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from gtdella_jax.errors import LogsError
 from gtdella_jax.logs.names import task_id
 
-_NOT_FINITE = "it must be finite, and not missing"
+_NOT_FINITE = "it must be finite"
 
 
 class CellError(LogsError):
@@ -61,6 +61,8 @@ def floats(name: str, values: Any) -> np.ndarray:
             raise TypeError("some are complex")
         if np.ma.isMaskedArray(values):
             return np.ma.filled(values.astype(np.float64), np.nan)
+        if hasattr(values, "isna"):  # pandas has a missing value of its own
+            return values.to_numpy(np.float64, na_value=np.nan)
         return np.asarray(values, np.float64)
     except (TypeError, ValueError) as error:
         raise LogsError(f"{name} must be an array of real numbers: {error}") from None
@@ -93,18 +95,12 @@ class Checker:
             row = int(good.argmin())
             raise CellError(row, self.names[self.task[row]], f"{name} is {values[row]}; {reason}")
 
-    def require_finite(
-        self,
-        name: str,
-        values: np.ndarray,
-        names: Sequence[str] | None,
-        ignore: np.ndarray | bool = False,
-    ) -> None:
-        """Raise at a NaN or infinity in a matrix, outside the rows to ignore."""
-        finite = np.isfinite(values)
+    def require_finite(self, name: str, values: np.ndarray, names: Sequence[str] | None) -> None:
+        """Raise at an infinity in a matrix. NaN is a missing value."""
+        finite = ~np.isinf(values)
         for j in np.flatnonzero(~finite.all(0)).tolist():
             label = f"{name} column {j if names is None else repr(names[j])}"
-            self.require(label, values[:, j], finite[:, j] | ignore, _NOT_FINITE)
+            self.require(label, values[:, j], finite[:, j], _NOT_FINITE)
 
     def per_row(self, name: str, values: np.ndarray) -> np.ndarray:
         """An array of any trailing shape, with one entry for each row."""
@@ -113,18 +109,16 @@ class Checker:
         return values
 
     def numbers(self, name: str, values: Any) -> np.ndarray:
-        """A finite number for each row."""
+        """A finite number for each row, or NaN where it is missing."""
         column = _one_per_row(name, floats(name, values), len(self.task))
-        self.require(name, column, np.isfinite(column), _NOT_FINITE)
+        self.require(name, column, ~np.isinf(column), _NOT_FINITE)
         return column
 
-    def flags(self, name: str, values: ArrayLike | None) -> np.ndarray:
-        """A truth value for each row, false by default."""
-        if values is None:
-            return np.zeros(len(self.task), bool)
-        column = self.numbers(name, values)
-        self.require(name, column, (column == 0) | (column == 1), "it must be true or false")
-        return column == 1
+    def flags(self, name: str, column: np.ndarray) -> np.ndarray:
+        """Numbers that are all 0, 1 or missing."""
+        good = (column == 0) | (column == 1) | np.isnan(column)
+        self.require(name, column, good, "it must be true or false")
+        return column
 
     def gammas(self, gamma: Any) -> np.ndarray:
         """Each task's discount, from a number, a mapping by task, or a value for each row."""
@@ -137,6 +131,7 @@ class Checker:
             gammas = np.full(len(self.names), floats("gamma", gamma))
         else:
             column = self.numbers("gamma", gamma)
+            self.require("gamma", column, ~np.isnan(column), "it is needed")
             gammas = column[np.unique(self.task, return_index=True)[1]]
             self.require("gamma", column, column == gammas[self.task], "it changes within the task")
         for name, value in zip(self.names, gammas, strict=True):

@@ -10,6 +10,7 @@ from gtdella_jax.errors import LogsError
 
 # More texts than this are ids or mistyped numbers, and not categories.
 MOST = 128
+BLANKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null"}
 
 
 def folded(text: str) -> str:
@@ -20,10 +21,13 @@ def folded(text: str) -> str:
 def encode(texts: Iterable[str], known: dict[float, str]) -> np.ndarray:
     """Each text's code, which float32 holds exactly. Letter case is ignored.
 
-    New codes are added to `known`, with their text.
+    A blank is NaN. New codes are added to `known`, with their text.
     """
     codes = []
     for text in texts:
+        if folded(text) in BLANKS:
+            codes.append(np.nan)
+            continue
         digest = hashlib.blake2b(folded(text).encode(errors="replace"), digest_size=3).digest()
         codes.append(code := float(int.from_bytes(digest)))
         if folded(known.setdefault(code, text)) != folded(text):

@@ -10,6 +10,7 @@ from gtdella_jax.errors import LogsError
 from gtdella_jax.logs.census import Census, take_census
 from gtdella_jax.logs.excerpt import Excerpt
 from gtdella_jax.logs.rows import Chunk, Rows
+from gtdella_jax.logs.timing import Arranged, Clock
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,20 +22,26 @@ class Logs:
     Attributes:
         chunks: Any iterable that starts afresh each time. A task may span several chunks.
         census: What was noted of the chunks as they were checked.
+        obs_dim: The number of observation columns.
         obs_names: The observation columns' names, if they have any.
         dropped: How many rows were not transitions, by reason.
+        missing: How many values were missing, by column.
         labels: For each observation column that held text, the text that its numbers stand for.
         reading: The arguments with which `read_logs` reads more logs of this kind.
         noted: The excerpt, if it was taken while chunks that are slow to read were checked.
+        timing: The rows as they were logged, if they have times.
     """
 
     chunks: Iterable[Chunk] = field(repr=False)
     census: Census = field(repr=False)
+    obs_dim: int
     obs_names: tuple[str, ...] | None = None
     dropped: Mapping[str, int] = field(default_factory=dict)
+    missing: Mapping[str, int] = field(default_factory=dict)
     labels: Mapping[int, Mapping[float, str]] = field(default_factory=dict)
     reading: Mapping[str, Any] = field(default_factory=dict, repr=False)
     noted: Excerpt | None = field(default=None, repr=False)
+    timing: Arranged | None = field(default=None, repr=False)
 
     @property
     def rows(self) -> int:
@@ -42,9 +49,9 @@ class Logs:
         return self.census.rows
 
     @property
-    def obs_dim(self) -> int:
-        """The number of observation columns."""
-        return self.census.sample.shape[1]
+    def clocks(self) -> Mapping[str, Clock]:
+        """Where each task's rows lie in time, if that tells them from other logs' rows."""
+        return self.timing.clocks if self.timing else {}
 
     @functools.cached_property
     def excerpt(self) -> list[Rows]:
@@ -62,9 +69,8 @@ class Logs:
 
     def remade(self, read: Callable[[], Iterator[Chunk]], **changes: Any) -> "Logs":
         """Logs like these, of the chunks that `read` gives afresh at every call."""
-        return replace(
-            self, chunks=_Rereading(read), census=take_census(read()), noted=None, **changes
-        )
+        changes = {"census": take_census(read()), "noted": None, "timing": None} | changes
+        return replace(self, chunks=_Rereading(read), **changes)
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,11 @@ class _Rereading:
         return self.read()
 
 
-def require_logs(logs: Logs) -> None:
-    """Refuse anything else, such as a path."""
+def require_logs(logs: Logs, transitions: bool = True) -> None:
+    """Refuse anything else, such as a path; and logs without `transitions` if those are needed."""
     if not isinstance(logs, Logs):
         raise LogsError(f"expected logs from from_arrays or read_logs, not {type(logs).__name__}")
+    if transitions and not logs.rows:
+        if "missing value" in logs.dropped:
+            raise LogsError(f"every transition lacks a value; these are missing: {logs.missing}")
+        raise LogsError("no row has a successor; give next_obs, or consecutive rows of each task")

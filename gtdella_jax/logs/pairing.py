@@ -27,6 +27,7 @@ class Pairing:
     Args:
         numbers: The tasks' numbers by id, as `check` fills them in.
         autoreset: Whether the row after an ending holds only that episode's last observation.
+            A reward in such a row shows that it is a real step, and turns this off.
     """
 
     def __init__(self, numbers: dict[str, int], autoreset: bool = False) -> None:
@@ -46,7 +47,9 @@ class Pairing:
         steps, is_old = pick(steps, order), order < len(old.task)
 
         ending = steps.terminated | steps.truncated
-        reset = self._autoreset & np.roll(ending & ~last, 1)
+        reset = np.roll(ending & ~last, 1)
+        self._autoreset = self._autoreset and not (np.abs(steps.reward[reset]) > 0).any()
+        reset &= self._autoreset
         goes_on = ~(last | steps.gap | ending | reset)
         if steps.next_obs is None:
             successor = goes_on | np.roll(reset, -1)
@@ -58,12 +61,15 @@ class Pairing:
             if steps.episode is None:
                 goes_on[:-1] &= (next_obs[:-1] == steps.obs[1:]).all(1)
         next_obs[steps.terminated] = steps.obs[steps.terminated]
-        follows = np.roll(goes_on, 1)
+        known = ~(np.isnan(steps.reward) | (np.isnan(steps.obs) | np.isnan(next_obs)).any(1))
+        blank = kept & ~(known | given_before | steps.had)
+        follows = np.roll(goes_on & known & ~steps.had, 1)
         follows[is_old] = old_follows[order[is_old]]
-        kept &= ~given_before
+        kept &= known & ~(given_before | steps.had)
 
         waits = last & ~(is_old | steps.gap | reset) & (self._autoreset | ~ending)
-        lost = ~(kept | given_before | waits)
+        lost = ~(kept | given_before | waits | blank | steps.had)
+        self._count("missing value", blank)
         self._count("reset step", reset)
         self._count("gap in time", lost & steps.gap & ~reset)
         self._count("no successor", lost & ~steps.gap & ~reset)
@@ -94,7 +100,8 @@ class Pairing:
     def finish(self) -> None:
         """End every episode."""
         if self._waiting is not None and self._waiting.steps.next_obs is None:
-            self._count("no successor", ~self._waiting.steps.terminated)
+            steps = self._waiting.steps
+            self._count("no successor", ~(steps.terminated | steps.had))
         self._waiting = None
 
     def _count(self, reason: str, rows: np.ndarray) -> None:

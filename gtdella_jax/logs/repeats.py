@@ -1,4 +1,8 @@
-"""Recognising rows that were fed before, without keeping them."""
+"""Recognising rows that were fed before, in logs that have no time to tell them by.
+
+Each row has two hashes: of its state and reward, and of its successor and ratio. A run of rows is
+known by the sums of those. A sum of 0 stands for one that is not known.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -9,95 +13,76 @@ from gtdella_jax.logs.rows import Chunk, Rows, Span
 
 # Fewer rows than this can repeat by chance.
 WINDOW = 16
-_WRAP = 2**64
+Sums = Sequence[int]
 
 
 class Visit(NamedTuple):
-    """A task's rows in one log, by their count and hashes.
+    """A task's rows in one log: their count, and hashes of all, of the first and of the last.
 
-    Attributes:
-        exact: A hash of the rows in their order.
-        total: The sum of the rows' hashes.
-        first: The first row's hash.
-        tail: The sum over the last `WINDOW` rows if they all differ, or else 0.
+    The `head` and the `tail` are unknown unless they are `WINDOW` rows that all differ.
     """
 
     rows: int
-    exact: int
-    total: int
-    first: int
-    tail: int
+    whole: Sums
+    head: Sums
+    tail: Sums
 
 
 class Scan:
     """A task's new rows, read against its `earlier` visits."""
 
-    def __init__(self, earlier: Sequence[Visit]) -> None:
-        self._earlier = earlier
-        self._rows = self._exact = self._total = self._first = 0
-        self._last = np.zeros(0, np.uint64)
-        # Where an earlier visit would end if it began here: its start, and the total there.
-        self._awaited: list[tuple[int, int, int]] = []
-        self._whole: list[tuple[int, int]] = []
-        self._tails: list[int] = []
+    def __init__(self, earlier: Sequence[Visit] = ()) -> None:
+        self._earlier, self._rows, self._whole = earlier, 0, np.zeros(2, np.uint64)
+        self._head = self._tail = np.zeros((0, 2), np.uint64)
+        # For each earlier head and tail: where its whole visit would lie, each time it is met.
+        self._met: dict[tuple[int, int], list[tuple[int, int]]] = {}
 
     def read(self, hashes: np.ndarray) -> None:
         """Go on with the next rows' hashes."""
-        run = np.concatenate([self._last, hashes])
-        # Only a visit of varied rows can be recognised inside other rows.
-        if varied := [visit for visit in self._earlier if visit.tail]:
-            self._search(varied, hashes, run)
+        run = np.concatenate([self._tail, hashes])
+        if self._earlier:
+            self._search(run[max(len(self._tail) - WINDOW + 1, 0) :], self._rows + len(hashes))
         places = np.arange(self._rows, self._rows + len(hashes), dtype=np.uint64)
-        self._exact = (self._exact + int(_mixed(hashes + places).sum())) % _WRAP
-        self._total = (self._total + int(hashes.sum())) % _WRAP
-        self._first = self._first if self._rows else int(hashes[0])
-        self._rows += len(hashes)
-        self._last = run[-WINDOW:].copy()
+        self._whole += _mixed(hashes + places[:, None]).sum(0)
+        self._head = np.concatenate([self._head, hashes[: WINDOW - len(self._head)]])
+        self._rows, self._tail = self._rows + len(hashes), run[-WINDOW:].copy()
 
-    def _search(self, visits: Sequence[Visit], hashes: np.ndarray, run: np.ndarray) -> None:
-        done, end = self._rows, self._rows + len(hashes)
-        totals = np.cumsum(np.append(np.uint64(self._total), hashes))
-        for visit in visits:
-            for i in np.flatnonzero(hashes == np.uint64(visit.first)).tolist():
-                expected = (int(totals[i]) + visit.total) % _WRAP
-                self._awaited.append((done + i, done + i + visit.rows, expected))
-        self._whole += [
-            (start, stop)
-            for start, stop, expected in self._awaited
-            if stop <= end and int(totals[stop - done]) == expected
-        ]
-        self._awaited = [entry for entry in self._awaited if entry[1] > end]
-        sums = np.cumsum(np.append(np.uint64(0), run))
-        tails = np.array([visit.tail for visit in visits], np.uint64)
-        found = np.flatnonzero(np.isin(sums[WINDOW:] - sums[:-WINDOW], tails))
-        self._tails += (found + WINDOW + end - len(run)).tolist()
+    def _search(self, run: np.ndarray, end: int) -> None:
+        totals = np.cumsum(np.concatenate([0 * run[:1], run]), 0)
+        windows = totals[WINDOW:] - totals[:-WINDOW]
+        for i, visit in enumerate(self._earlier):
+            for side, sums in enumerate((visit.head, visit.tail)):
+                for place in np.flatnonzero(_matches(windows, sums)).tolist():
+                    start = end - len(run) + place - side * (visit.rows - WINDOW)
+                    self._met.setdefault((i, side), []).append((start, start + visit.rows))
 
     @property
     def visit(self) -> Visit:
         """What to remember of these rows."""
-        tail = int(self._last.sum()) if len(set(self._last.tolist())) == WINDOW else 0
-        return Visit(self._rows, self._exact, self._total, self._first, tail)
+        ends = (x.sum(0) * (len(set(x[:, 0].tolist())) == WINDOW) for x in (self._head, self._tail))
+        return Visit(self._rows, self._whole.tolist(), *(x.tolist() for x in ends))
+
+    @property
+    def repeated(self) -> bool:
+        """Whether these are exactly an earlier visit's rows."""
+        return any(_matches(self._whole, visit.whole) for visit in self._earlier)
 
     def fresh(self, name: str) -> Iterator[Span]:
-        """The rows outside every earlier visit that is surely among them."""
-        if self._rows >= WINDOW and self._earlier and self.visit in self._earlier:
+        """The rows outside every earlier visit that overlaps them."""
+        if self.repeated and self._rows >= WINDOW:
             return
+        # Rows that come round more than once are a cycle of the task's, and not an overlap.
+        overlaps = sorted(places[0] for places in self._met.values() if len(places) == 1)
         done = 0
-        for start, stop in [*sorted(self._whole), (self._rows, self._rows)]:
+        for start, stop in [*overlaps, (self._rows, self._rows)]:
             if done < start:
                 yield Span(name, done, start)
             done = max(done, stop)
 
-    @property
-    def suspect(self) -> bool:
-        """Whether the fresh rows may still repeat some: they are few, or overlap a visit's ends."""
-        if not self._earlier:
-            return False
-        if self.visit in self._earlier:
-            return self._rows < WINDOW
-        if not self._whole and any(v.tail and v.first == self._first for v in self._earlier):
-            return True
-        return any(not any(a < end <= b for a, b in self._whole) for end in self._tails)
+
+def _matches(found: np.ndarray, sums: Sums) -> np.ndarray:
+    first, second = np.array(sums, np.uint64)
+    return (found[..., 0] == first) & ((found[..., 1] == second) | (second == 0))
 
 
 def scan(chunks: Iterable[Chunk], earlier: Mapping[str, Sequence[Visit]]) -> dict[str, Scan]:
@@ -112,17 +97,17 @@ def scan(chunks: Iterable[Chunk], earlier: Mapping[str, Sequence[Visit]]) -> dic
 
 
 def hashes(rows: Rows) -> np.ndarray:
-    """A hash of each row's state and reward."""
+    """[row, 2]."""
     reward = np.ascontiguousarray(rows.reward).view(np.uint64)
-    return _mixed(_folded(rows.obs) + _mixed(reward + np.uint64(1)))
+    rest = _mixed(_folded(np.column_stack([rows.discount, rows.ratio])))
+    pair = _folded(rows.obs) + _mixed(reward + np.uint64(1)), _folded(rows.next_obs) + rest
+    return _mixed(np.column_stack(pair))
 
 
-def digest(rows: Rows, salts: np.ndarray) -> int:
-    """The sum of the rows' hashes of all that `hashes` leaves out, each mixed with its salt."""
-    rest = [rows.discount, rows.ratio, rows.follows, *([] if rows.time is None else [rows.time])]
-    return int(
-        _mixed(_mixed(salts + _folded(rows.next_obs)) + _folded(np.column_stack(rest))).sum()
-    )
+def digest(rows: Rows, found: np.ndarray, places: np.ndarray) -> int:
+    """A hash of every number in the rows, from their `hashes` and their places in the logs."""
+    rest = np.column_stack([rows.follows * 1.0, *([] if rows.time is None else [rows.time])])
+    return int(_mixed(_mixed(found[:, 0] + places) + found[:, 1] + _folded(rest)).sum())
 
 
 def _folded(matrix: np.ndarray) -> np.ndarray:

@@ -1,10 +1,14 @@
 """The parts that columns play. The calls, the readers and the commands all take them from here."""
 
+# ruff: noqa: RUF009
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-BY_FILE = ":file:"
+BY_FILE, LAST_ROW = ":file:", ":last:"
+
+Names = str | Sequence[str] | None
 
 
 def _role(about: str, holds: str | None = "numbers", found_as: tuple[str, ...] = ()) -> Any:
@@ -25,29 +29,35 @@ class Roles:
     gamma: float | Mapping[Any, float] | str | None = _role(
         "The discount: a number, or the name of a column."
     )
-    task: str | None = _role("Each row's task (task), or :file: for its file's name.", "ids")
-    obs: str | Sequence[str] | None = _role(
-        "The state: names or patterns, with commas (obs_0,obs_1,…).", "states"
-    )
-    reward: str | None = _role("The reward or cost (reward).")
-    next_obs: str | Sequence[str] | None = _role(
-        "The next state (the next_ columns, or else the next row).", "states"
-    )
+    task: Names = _role("Each row's task (task), in one column or several; or :file:.", "ids")
+    obs: Names = _role("The state: names or patterns, with commas (obs_0,obs_1,…).", "states")
+    reward: str | float | None = _role("The reward or cost (reward), or one number for all rows.")
+    next_obs: Names = _role("The next state (the next_ columns, or else the next row).", "states")
     terminated: str | None = _role(
-        "True where an episode ended for good.", found_as=("terminated",)
+        "True where an episode ended for good, or :last: for each last row.",
+        found_as=("terminated",),
     )
     truncated: str | None = _role("True where the recording stopped.", found_as=("truncated",))
-    episode: str | None = _role("Episode ids.", "ids", ("episode",))
-    time: str | None = _role("Orders the rows and shows gaps.", "times", ("time", "timestamp"))
+    episode: Names = _role("Episode ids.", "ids", ("episode",))
+    time: Names = _role("The time, in one column or several.", "times", ("time", "timestamp"))
     time_format: str | None = _role("Such as '%d/%m/%Y %H:%M' (ISO 8601).", None)
+    step: Any = _role("The wait between rows, such as 5 or 15min (their median).", None)
     action: str | None = _role("The action taken, for learning a policy.")
     ratio: str | None = _role("Importance ratios.", found_as=("ratio",))
     behaviour: str | None = _role("The logged action's probability under the logging policy.")
     target: str | None = _role("Its probability under the policy to evaluate.")
-    layout: str | None = _role("gymnasium-vector or scope-rl.", None)
+    missing: Any = _role("Numbers that mean missing, with commas (those like -9999).", None)
+    encoding: str | None = _role("Of a text file, such as cp1252 or utf-16 (utf-8).", None)
+    layout: str | None = _role("gymnasium-vector, gymnasium-same-step or scope-rl.", None)
     by_file: bool = False
 
 
 ROLES = {role.name: role.metadata for role in fields(Roles) if role.metadata}
 # The roles that are columns, which are also `from_arrays`' keywords.
 PARTS = [name for name, role in ROLES.items() if role["holds"]]
+
+
+def listed(names: Any) -> list[str]:
+    """Names from a list, or from one text with commas."""
+    parts = names if isinstance(names, list | tuple) else str(names).split(",") if names else []
+    return [str(name).strip() for name in parts]

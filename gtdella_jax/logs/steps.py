@@ -1,24 +1,27 @@
 """Checked rows as they were logged, before they are paired into transitions."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from gtdella_jax.errors import LogsError
-from gtdella_jax.logs import checks
+from gtdella_jax.logs import checks, times
+from gtdella_jax.logs.missing import Missing
 from gtdella_jax.logs.roles import PARTS
 
 
 class Steps(NamedTuple):
-    """Columns of equal length.
+    """Columns of equal length. A missing number is NaN.
 
     Attributes:
         task: A number for each id, in order of arrival.
         episode: A hash of each episode's id, if there are any.
-        time: Seconds or steps, if there are any.
+        time, kind: Seconds or steps, and their `times.Kind`, if there are any.
         gap: Whether the episode's next row comes too late to be this one's successor.
+        had: Whether its transition was in earlier logs.
     """
 
     task: np.ndarray
@@ -29,9 +32,11 @@ class Steps(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     gap: np.ndarray
+    had: np.ndarray
     next_obs: np.ndarray | None
     episode: np.ndarray | None
     time: np.ndarray | None
+    kind: np.ndarray | None
     action: np.ndarray | None
 
 
@@ -55,9 +60,12 @@ def require_alike(first: Steps, other: Steps) -> None:
 
 
 def check(
-    columns: Mapping[str, Any], numbers: dict[str, int], obs_names: Sequence[str] | None = None
+    columns: Mapping[str, Any],
+    numbers: dict[str, int],
+    missing: Missing,
+    obs_names: Sequence[str] | None = None,
 ) -> Steps:
-    """Check `from_arrays`' keywords. New tasks are added to `numbers`."""
+    """Check `from_arrays`' keywords. New tasks are added to `numbers`, and blanks to `missing`."""
     required = {"task", "obs", "reward", "gamma"}
     for name in (required - columns.keys()) | (columns.keys() - set(PARTS)):
         raise LogsError(f"{name} is missing" if name in required else f"unknown column {name!r}")
@@ -68,50 +76,69 @@ def check(
     if obs_names is not None and len(obs_names) != obs_dim:
         raise LogsError(f"obs has {obs_dim} columns, but obs_names has {len(obs_names)} names")
     checker = checks.Checker(*checks.ids("task", columns["task"], n))
+    labels = list(obs_names or (f"obs column {j}" for j in range(obs_dim)))
     checker.require_finite("obs", obs, obs_names)
-    terminated = checker.flags("terminated", columns.get("terminated"))
+    missing.rows += n
 
+    def optional(part: str, default: float, codes: Any = False) -> np.ndarray:
+        if columns.get(part) is None:
+            return np.full(n, float(default))
+        return missing.noted([part], checker.numbers(part, columns[part])[:, None], codes)[:, 0]
+
+    terminated, truncated = (checker.flags(x, optional(x, 0)) for x in ("terminated", "truncated"))
+    ratio = _ratios(checker, columns, optional)
+    # A penalty at an ending may look like a code for a missing value.
+    reward = optional("reward", np.nan, terminated[:, None] != 1)
     if (next_obs := columns.get("next_obs")) is not None:
         next_obs = checks.matrix("next_obs", next_obs)
         if next_obs.shape != obs.shape:
             raise LogsError(f"next_obs has shape {next_obs.shape}, but obs has {obs.shape}")
-        # What follows a termination is never used, so it may be missing.
-        checker.require_finite("next_obs", next_obs, obs_names, ignore=terminated)
+        # What follows a termination is never used, so it may be anything.
+        next_obs = np.where(terminated[:, None] == 1, np.nan_to_num(obs), next_obs)
+        checker.require_finite("next_obs", next_obs, obs_names)
+        next_obs = missing.noted([f"next {label}" for label in labels], next_obs)
     if (episode := columns.get("episode")) is not None:
         names, index = checks.ids("episode", episode, n)
-        episode = np.array([hash(name) for name in names])[index]
-    if (time := columns.get("time")) is not None:
-        time = np.asarray(time)
-        if time.dtype.kind == "M":
-            time = (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-        time = checker.numbers("time", time)
-    action = columns.get("action")
+        episode = np.array([_hashed(name) for name in names])[index]
+    time = kind = None
+    if columns.get("time") is not None:
+        time, kind = times.from_values(columns["time"])
+        checker.require("time", time, np.isfinite(checker.per_row("time", time)), "it is needed")
+    unknown = np.isnan(terminated + truncated + ratio)
+    if (action := columns.get("action")) is not None:
+        action = checker.per_row("action", np.asarray(action))
+        if action.dtype.kind == "f":
+            unknown |= np.isnan(
+                missing.noted(["action"], action.reshape(n, -1).sum(1)[:, None], False)[:, 0]
+            )
     return Steps(
-        task=np.array([numbers.setdefault(name, len(numbers)) for name in checker.names])[
-            checker.task
-        ],
-        obs=obs,
-        reward=checker.numbers("reward", columns["reward"]),
+        task=np.array([numbers.setdefault(x, len(numbers)) for x in checker.names])[checker.task],
+        obs=missing.noted(labels, obs),
+        reward=np.where(unknown, np.nan, reward),
         gamma=checker.gammas(columns["gamma"])[checker.task],
-        ratio=_ratios(checker, *map(columns.get, ("ratio", "behaviour", "target"))),
-        terminated=terminated,
-        truncated=checker.flags("truncated", columns.get("truncated")),
+        ratio=ratio,
+        terminated=terminated == 1,
+        truncated=truncated == 1,
         gap=np.zeros(n, bool),
+        had=np.zeros(n, bool),
         next_obs=next_obs,
         episode=episode,
         time=time,
-        action=None if action is None else checker.per_row("action", np.asarray(action)),
+        kind=kind,
+        action=action,
     )
 
 
-def _ratios(checker: checks.Checker, ratio: Any, behaviour: Any, target: Any) -> np.ndarray:
-    if behaviour is None and target is None:
-        ratio = np.ones(len(checker.task)) if ratio is None else checker.numbers("ratio", ratio)
-        checker.require("ratio", ratio, ratio >= 0, "it cannot be negative")
-        return ratio
-    if behaviour is None or target is None or ratio is not None:
+def _hashed(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=6).digest())
+
+
+def _ratios(checker: checks.Checker, columns: Mapping[str, Any], optional: Callable) -> np.ndarray:
+    parts = ("ratio", "behaviour", "target")
+    if tuple(x for x in parts if columns.get(x) is not None) not in ((), parts[:1], parts[1:]):
         raise LogsError("give both the behaviour and the target probabilities, or else ratio alone")
-    behaviour, target = checker.numbers("behaviour", behaviour), checker.numbers("target", target)
-    checker.require("behaviour", behaviour, behaviour > 0, "a logged action's must be positive")
-    checker.require("target", target, target >= 0, "it cannot be negative")
-    return target / behaviour
+    ratio, behaviour, target = (optional(part, 1) for part in parts)
+    checker.require("ratio", ratio, ~(ratio < 0), "it cannot be negative")
+    checker.require("behaviour", behaviour, ~(behaviour <= 0), "a logged action's must be positive")
+    checker.require("target", target, ~(target < 0), "it cannot be negative")
+    return ratio * target / behaviour

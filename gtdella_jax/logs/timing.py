@@ -1,36 +1,228 @@
-"""Putting rows in order of time, and finding the gaps."""
+"""Putting rows in order of time, finding the gaps, and going on from a task's earlier logs."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gtdella_jax.logs import times
 from gtdella_jax.logs.checks import CellError
+from gtdella_jax.logs.pace import GAP, Pace
+from gtdella_jax.logs.steps import Steps, concatenate, pick
 
-# A wait this many times a task's usual one is a gap.
-_GAP = 1.5
+_LAST = ("obs", "reward", "ratio", "terminated", "truncated", "episode", "time", "kind")
 
 
-def arrange(
-    names: list[str], task: np.ndarray, episode: np.ndarray | None, time: np.ndarray
-) -> tuple[np.ndarray | None, np.ndarray]:
-    """The order that sorts each episode by time, or None if none needs it; and the gaps."""
-    started = np.zeros(len(task), int)
-    if episode is not None:
-        _, first, index = np.unique(episode, return_index=True, return_inverse=True)
-        started = first[index]
-    order = np.lexsort((time, started, task))
-    linked = (np.diff(task[order]) == 0) & (np.diff(started[order]) == 0)
-    before, after = order[:-1][linked], order[1:][linked]
-    waits = time[after] - time[before]
-    if (waits == 0).any():
-        row = int(after[waits == 0].min())
+class Clock(NamedTuple):
+    """Where a task's rows so far lie in time. It is plain data, for the model file's header.
+
+    Attributes:
+        spans: Each [episode, start, stop) in which the transitions have been counted.
+        last: The latest row, from which the next logs go on.
+    """
+
+    pace: Pace
+    spans: Sequence[Sequence[Any]]
+    last: Mapping[str, Any]
+
+
+class _Keys(NamedTuple):
+    """The columns that decide the order. `complete` rows need no later row to be a transition."""
+
+    task: np.ndarray
+    episode: np.ndarray
+    time: np.ndarray
+    kind: np.ndarray
+    complete: np.ndarray
+
+    @classmethod
+    def of(cls, steps: Steps) -> "_Keys":
+        assert steps.time is not None
+        assert steps.kind is not None
+        episode = np.zeros_like(steps.task) if steps.episode is None else steps.episode
+        complete = steps.terminated | (steps.next_obs is not None)
+        return cls(steps.task, episode, steps.time, steps.kind, complete)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Tables of steps that have times, which can be read more than once.
+
+    Attributes:
+        names: The tasks' ids by number.
+        step: The wait between rows, if the user has set it.
+        last_ends: Whether each episode's last row is terminal.
+    """
+
+    tables: Iterable[Steps]
+    names: Sequence[str]
+    step: float | None = None
+    last_ends: bool = False
+
+
+class Arranged:
+    """A timeline in order, after the tasks' `earlier` logs.
+
+    Attributes:
+        clocks: Each task's, with these rows. None has one if the times restart with each episode.
+        sorted: Whether the rows were out of order.
+        had: How many transitions of each task were in the earlier logs; they are marked `had`.
+    """
+
+    def __init__(
+        self, timeline: Timeline, earlier: Mapping[str, Clock], allow_repeats: bool = False
+    ) -> None:
+        self.timeline, self._earlier, self._allow_repeats = timeline, earlier, allow_repeats
+        keys = concatenate([_Keys.of(steps) for steps in timeline.tables])
+        self._given = len(keys.task)
+        _require_one_kind(keys, timeline.names, earlier)
+        self._lasts = self._last_rows(keys)
+        keys = concatenate([*map(_Keys.of, self._lasts), keys])
+        self._order, linked = self._in_order(keys)
+        self.sorted = bool((np.diff(self._order)[linked] < 0).any())
+        self._marks = {name: np.zeros(len(keys.task), bool) for name in ("gap", "had", "ends")}
+        self._marks["ends"][self._order] = timeline.last_ends & np.append(~linked, True)
+        self.had: dict[str, int] = {}
+
+        keys = pick(keys._replace(complete=keys.complete | self._marks["ends"]), self._order)
+        edges = np.flatnonzero(np.diff(keys.task, prepend=-1, append=-1)).tolist()
+        found = {
+            timeline.names[keys.task[start]]: self._task(keys, slice(start, stop))
+            for start, stop in itertools.pairwise(edges)
+        }
+        self.clocks: dict[str, Clock] = {}
+        if earlier or _runs_on(keys, linked, next(iter(timeline.tables)).episode is not None):
+            lasts = self._rows(np.array([row for _, _, row in found.values()]))
+            for (name, (pace, spans, _)), last in zip(found.items(), lasts, strict=True):
+                old = earlier[name].last if name in earlier else last
+                self.clocks[name] = Clock(pace, spans, max(last, old, key=lambda x: x["time"]))
+
+    def __iter__(self) -> Iterator[Steps]:
+        """The tables, sorted in memory if they must be."""
+        tables = self._marked()
+        return iter([pick(concatenate(list(tables)), self._order)]) if self.sorted else tables
+
+    def _marked(self) -> Iterator[Steps]:
+        done = 0
+        for steps in itertools.chain(self._lasts, self.timeline.tables):
+            gap, had, ends = (x[done : done + len(steps.task)] for x in self._marks.values())
+            done += len(steps.task)
+            steps = steps._replace(gap=gap, had=had, terminated=steps.terminated | ends)
+            # The earlier logs' last rows have no actions.
+            yield steps._replace(action=None) if self._lasts else steps
+
+    def _last_rows(self, keys: _Keys) -> list[Steps]:
+        """A table of the earlier logs' last rows, where these logs go on past them."""
+        rows = [self._earlier[x].last if x in self._earlier else None for x in self.timeline.names]
+        if not any(rows):
+            return []
+        time, episode = (np.array([x[k] if x else 0 for x in rows]) for k in ("time", "episode"))
+        same, since = keys.episode == episode[keys.task], keys.time - time[keys.task]
+        tasks = np.setdiff1d(keys.task[same & (since > 0)], keys.task[same & (since == 0)])
+        if not len(tasks := tasks[np.array(rows, bool)[tasks]]):
+            return []
+        gammas, like = np.zeros(len(rows)), next(iter(self.timeline.tables))
+        for steps in self.timeline.tables:
+            gammas[steps.task] = steps.gamma
+        like = pick(like, np.zeros(len(tasks), int))
+        found = {
+            name: np.array([rows[task][name] for task in tasks], getattr(like, name).dtype)
+            for name in _LAST
+            if getattr(like, name) is not None
+        }
+        next_obs = None if like.next_obs is None else np.nan * like.next_obs
+        return [like._replace(task=tasks, gamma=gammas[tasks], next_obs=next_obs, **found)]
+
+    def _in_order(self, keys: _Keys) -> tuple[np.ndarray, np.ndarray]:
+        """The order by task, episode and time; and whether each row's next is of its episode."""
+        _, first, index = np.unique(keys.episode, return_index=True, return_inverse=True)
+        order = np.lexsort((keys.time, first[index], keys.task))
+        linked = (np.diff(keys.task[order]) == 0) & (np.diff(keys.episode[order]) == 0)
+        if (repeats := linked & (np.diff(keys.time[order]) == 0)).any():
+            row = int(order[1:][repeats].min())
+            raise CellError(
+                row,
+                self.timeline.names[keys.task[row]],
+                "its time repeats an earlier row's; remove duplicates, give local times an offset "
+                "from UTC, or name the episode column if time restarts",
+            )
+        return order, linked
+
+    def _task(self, keys: _Keys, own: slice) -> tuple[Pace, list, int]:
+        """Mark one task's rows. Returns its pace, its spans, and its latest row."""
+        name, rows = self.timeline.names[keys.task[own.start]], self._order[own]
+        time, episode, dated = keys.time[own], keys.episode[own], keys.kind[own.start] > 0
+        pace, spans, _ = self._earlier.get(name) or (Pace(), [], None)
+        had = _inside(spans, episode, time)
+        linked, waits = np.diff(episode) == 0, times.waits(time)
+        pace = pace.after(waits[linked & ~had[:-1]], time[: len(time) * dated])
+        gap = linked & (waits > GAP * (self.timeline.step or pace.step))
+        if dated and gap.any() and not self.timeline.step:
+            known = np.ptp([time.min(), time.max(), *(span[1] for span in spans)])
+            gap[gap] = ~pace.closed(time[:-1][gap], time[1:][gap], known)
+
+        given = rows >= len(self._order) - self._given
+        self._marks["gap"][rows[:-1]] = gap
+        self._marks["had"][rows] = had & ~(given & self._allow_repeats)
+        ends = np.append(np.flatnonzero(gap | ~linked), len(time) - 1)
+        counted = keys.complete[own] | np.append(linked & ~gap, False)
+        if count := int((self._marks["had"][rows] & given & counted).sum()):
+            self.had[name] = count
+        stops = np.where(counted[ends], np.nextafter(time[ends], np.inf), time[ends])
+        new = episode[ends].tolist(), time[np.append(0, ends[:-1] + 1)].tolist(), stops.tolist()
+        return pace, _merged([*spans, *zip(*new, strict=True)]), rows[time.argmax()]
+
+    def _rows(self, wanted: np.ndarray) -> list[dict[str, Any]]:
+        """These rows as plain data."""
+        found, done = dict[int, dict[str, Any]](), 0
+        for steps in self._marked():
+            here = wanted[(wanted >= done) & (wanted < done + len(steps.task))]
+            some = pick(steps, here - done)
+            some = some._replace(episode=_Keys.of(some).episode)
+            values = zip(*(getattr(some, name).tolist() for name in _LAST), strict=True)
+            rows = (dict(zip(_LAST, row, strict=True)) for row in values)
+            found.update(zip(here.tolist(), rows, strict=True))
+            done += len(steps.task)
+        return [found[row] for row in wanted.tolist()]
+
+
+def _require_one_kind(keys: _Keys, names: Sequence[str], earlier: Mapping[str, Clock]) -> None:
+    usual = next((clock.last["kind"] for clock in earlier.values()), keys.kind[0])
+    if (other := keys.kind != usual).any():
+        row = int(other.argmax())
         raise CellError(
             row,
-            names[task[row]],
-            "its time repeats an earlier row's; remove duplicates, give local times an offset "
-            "from UTC, or name the episode column if time restarts",
+            names[keys.task[row]],
+            f"its time is among {times.Kind(keys.kind[row])}, but earlier ones are "
+            f"{times.Kind(usual)}; write all the times one way, all with a time zone or none",
         )
-    gap = np.zeros(len(task), bool)
-    if len(waits):
-        ends = np.flatnonzero(np.diff(task[before])) + 1
-        for rows, own in zip(np.split(before, ends), np.split(waits, ends), strict=True):
-            gap[rows] = own > _GAP * np.quantile(own, 0.5, method="lower")
-    return (None if (after > before).all() else order), gap
+
+
+def _runs_on(keys: _Keys, linked: np.ndarray, has_episodes: bool) -> bool:
+    """Whether times tell rows apart. Numbers may restart, unless episodes show that they do not."""
+    turns = (np.diff(keys.task) == 0) & ~linked
+    shown = turns.any() and (np.diff(keys.time)[turns] > 0).all()
+    return bool(keys.kind[0] or not has_episodes or shown)
+
+
+def _inside(spans: Sequence[Sequence[Any]], episode: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """Whether each row, in order of episode and time, lies in a span."""
+    found = np.zeros(len(time), bool)
+    if spans:
+        edges = [0, *(np.flatnonzero(np.diff(episode)) + 1).tolist(), len(time)]
+        places = {int(episode[a]): slice(a, b) for a, b in itertools.pairwise(edges)}
+        for name, *ends in (span for span in spans if span[0] in places):
+            found[places[name]][slice(*np.searchsorted(time[places[name]], ends))] = True
+    return found
+
+
+def _merged(spans: Iterable[Sequence[Any]]) -> list[list[Any]]:
+    found: list[list[Any]] = []
+    for episode, start, stop in sorted(map(tuple, spans)):
+        if found and found[-1][0] == episode and start <= found[-1][2]:
+            found[-1][2] = max(found[-1][2], stop)
+        else:
+            found.append([episode, start, stop])
+    return found

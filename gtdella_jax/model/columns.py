@@ -9,7 +9,12 @@ import numpy as np
 
 from gtdella_jax.errors import LogsError, TaskWarning
 from gtdella_jax.logs import Logs, checks, labels
-from gtdella_jax.logs.names import key
+from gtdella_jax.logs.names import key, task_id
+
+# A column of up to this many values, with ten rows for each, is known only at those.
+_FEW_VALUES = 6
+# States count as seen to this share of a column's width beyond its range, or around its values.
+_BEYOND, _AROUND = 0.25, 0.01
 
 
 @dataclass(frozen=True)
@@ -20,12 +25,14 @@ class Columns:
         names: The columns' names, if they have any.
         ranges: Each one's 1st, 50th and 99th percentiles.
         labels: Each one's texts; empty for a column of numbers.
+        seen: The intervals in which each one's values count as seen; none if all do.
         reading: The arguments with which `read_logs` reads more logs of this kind.
     """
 
     names: Sequence[str] | None
     ranges: Sequence[Sequence[float]]
     labels: Sequence[Sequence[str]]
+    seen: Sequence[Sequence[Sequence[float]]]
     reading: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -33,10 +40,14 @@ class Columns:
         """The columns of these logs."""
         ranges = np.quantile(logs.census.sample, [0.01, 0.5, 0.99], 0, method="nearest")
         texts = [list(logs.labels.get(j, {}).values()) for j in range(logs.obs_dim)]
-        return cls(logs.obs_names and list(logs.obs_names), ranges.T.tolist(), texts, logs.reading)
+        names, seen = (
+            logs.obs_names and list(logs.obs_names),
+            [_seen(logs, j) for j in range(logs.obs_dim)],
+        )
+        return cls(names, ranges.T.tolist(), texts, seen, logs.reading)
 
     def states(self, obs: Any, task: str) -> np.ndarray:
-        """Observations as checked numbers. A table's columns are taken by name."""
+        """Observations as numbers, NaN where missing. A table's columns are taken by name."""
         given = {key(str(name)): name for name in getattr(obs, "columns", ())}
         if self.names and any(isinstance(name, str) for name in given.values()):
             if absent := [name for name in self.names if key(name) not in given]:
@@ -49,6 +60,17 @@ class Columns:
             raise LogsError(f"obs must have shape [n, {len(self.ranges)}], not {np.shape(obs)}")
         checks.Checker([task], np.zeros(len(states), int)).require_finite("obs", states, self.names)
         return states
+
+    def strangeness(self, states: np.ndarray) -> np.ndarray:
+        """0 for a state like the first logs', and otherwise ½ plus its distance in their widths."""
+        found = np.zeros(len(states))
+        for column, seen, texts in zip(states.T, self.seen, self.labels, strict=True):
+            if seen:
+                low, high = np.transpose(seen)
+                distance = np.maximum(low - column[:, None], column[:, None] - high).min(1)
+                far = 0 if texts else distance / (high.max() - low.min() or np.inf)
+                found = np.fmax(found, (distance > 0) * (0.5 + far))
+        return found
 
     def warn_of_new(self, found: Mapping[int, Mapping[float, str]]) -> None:
         """Warn of labels that the first logs did not have."""
@@ -64,7 +86,16 @@ class Columns:
         if cells.shape[1:] == (len(self.labels),):
             found: dict[int, dict] = {j: {} for j, texts in enumerate(self.labels) if texts}
             for j, known in found.items():
-                texts, index = checks.ids(f"obs column {j}", cells[:, j], len(cells))
-                cells[:, j] = labels.encode(map(str.strip, texts), known)[index]
+                typed = ["" if x is None else task_id(x).strip() for x in cells[:, j]]
+                texts, index = np.unique(typed, return_inverse=True)
+                cells[:, j] = labels.encode(texts.tolist(), known)[index]
             self.warn_of_new(found)
         return cells
+
+
+def _seen(logs: Logs, j: int) -> list[list[float]]:
+    low, high, values = logs.census.low[j], logs.census.high[j], logs.census.levels[j]
+    if values is not None and (j in logs.labels or len(values) <= min(_FEW_VALUES, logs.rows / 10)):
+        margin = 0 if j in logs.labels else _AROUND * (high - low or abs(high))
+        return np.add.outer(values, [-margin, margin]).tolist()
+    return [[float(low - _BEYOND * (high - low)), float(high + _BEYOND * (high - low))]]

@@ -15,7 +15,9 @@ import numpy as np
 
 from gtdella_jax._version import __version__
 from gtdella_jax.errors import InputError, ModelFileError
+from gtdella_jax.logs.pace import Pace
 from gtdella_jax.logs.repeats import Visit
+from gtdella_jax.logs.timing import Clock
 from gtdella_jax.model import schema, settings
 from gtdella_jax.model.columns import Columns
 from gtdella_jax.model.migrations import migrate
@@ -55,6 +57,7 @@ def _arrays(model: Model) -> Iterator[tuple[str, np.ndarray]]:
         "method": settings.describe(model.method, "method", parameters),
         "tasks": list(model.tasks),
         "visits": columns.visits.tolist(),
+        "clocks": dict(model.clocks),
         "estimated": True,
     }
     yield "header", np.frombuffer(json.dumps(header).encode(), np.uint8)
@@ -125,8 +128,10 @@ def _filled(model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.nda
             tasks = tasks.put(rows, **{group: checked(groups[group], blank, len(rows))})
     common = checked(groups["common"], model.common) if header["estimated"] else model.common
     library = checked(groups["library"], model.library)
+    clocks = {name: Clock(Pace(*pace), *rest) for name, (pace, *rest) in header["clocks"].items()}
+    fading = float(header["fading"])
     return dataclasses.replace(
-        model, library=library, common=common, tasks=tasks, fading=float(header["fading"])
+        model, library=library, common=common, tasks=tasks, fading=fading, clocks=clocks
     )
 
 

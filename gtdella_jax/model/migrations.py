@@ -22,13 +22,22 @@ def _from_1(header: dict[str, Any], arrays: Arrays) -> None:
     """Version 1 listed its tasks in the header, and stored no estimates: loading makes them."""
     tasks = header["tasks"]
     statuses = ["OK", "RANK_DEFICIENT", "NOT_CONVERGED", "DIVERGED", "NOT_FINITE"]
-    header |= {"tasks": [task["id"] for task in tasks], "visits": [x["visits"] for x in tasks]}
+    header |= {"tasks": [task["id"] for task in tasks], "clocks": {}}
+    header["visits"] = [
+        [[rows, [whole, 0], [0, 0], [tail, 0]] for rows, whole, _, _, tail in task["visits"]]
+        for task in tasks
+    ]
+    header["columns"]["seen"] = [
+        [] if labels else [[2 * low - high, 2 * high - low]]
+        for (low, _, high), labels in zip(
+            *map(header["columns"].get, ("ranges", "labels")), strict=True
+        )
+    ]
     arrays["tasks.gamma"] = np.array([task["gamma"] for task in tasks], np.float64)
     arrays["tasks.transitions"] = arrays["moments.rows"].astype(np.float64)
     arrays["tasks.terminates"] = np.array([task["terminates"] for task in tasks], bool)
     arrays["tasks.status"] = np.array([statuses.index(x["status"]) for x in tasks], np.int32)
     arrays["tasks.member"] = np.array([task["member"] for task in tasks], bool)
-    arrays["tasks.last_time"] = np.full(len(tasks), np.nan)
     arrays["tasks.lag"] = np.zeros(len(tasks), np.int64)
     arrays["moments.written"] = arrays["state.written"] = np.ones(len(tasks), bool)
     arrays["contribution.written"] = np.array([task["contributes"] for task in tasks], bool)

@@ -1,14 +1,15 @@
 """A model: a library of fixed size, and a store of tasks."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from gtdella_jax.errors import InputError
-from gtdella_jax.features import FeatureMap
+from gtdella_jax.features import FeatureMap, Function, Identity
+from gtdella_jax.logs.timing import Clock
 from gtdella_jax.model import schema
 from gtdella_jax.model.columns import Columns
 from gtdella_jax.model.store import Common, Store
@@ -32,6 +33,7 @@ class Model:
         library: The method's pytree of what the tasks share.
         common: What queries need of the library.
         tasks: Each task's record by id, in order of first arrival.
+        clocks: Where the rows lie in time, for each task that has had any with times.
     """
 
     features: FeatureMap
@@ -43,6 +45,7 @@ class Model:
     common: Common
     tasks: Store
     fading: float = 0.0
+    clocks: Mapping[str, Clock] = field(default_factory=dict)
 
     @classmethod
     def empty(
@@ -73,6 +76,12 @@ class Model:
     def has_prior(self) -> bool:
         """Whether the method gives intervals, residuals, and values for a task with no rows."""
         return self.common.newcomer.covariance is not None
+
+    def strangeness(self, states: np.ndarray) -> np.ndarray:
+        """How far each state lies outside those that the features were chosen for."""
+        if isinstance(self.features, Identity | Function):
+            return np.zeros(len(states))
+        return self.columns.strangeness(states)
 
     def put(self, rows: np.ndarray, **fields: Any) -> "Model":
         """With these fields of the tasks at these rows replaced."""

@@ -2,6 +2,7 @@
 
 import difflib
 import numbers
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 from scipy import special
 
-from gtdella_jax.errors import LogsError, SettingError, TaskError
+from gtdella_jax.errors import LogsError, SettingError, TaskError, TaskWarning
 from gtdella_jax.features import FeatureMap, Network
 from gtdella_jax.features.base import apply
 from gtdella_jax.logs.names import task_id, task_ids
@@ -47,10 +48,13 @@ class Interval(NamedTuple):
 def predict(model: Model, task: Any, obs: ArrayLike, *, allow_new: bool = False) -> np.ndarray:
     """One task's values [n] at the observations [n, obs_dim].
 
-    An unknown id is an error, unless `allow_new` asks for the library's mean in its place.
+    An unknown id is an error, unless `allow_new` asks for the library's mean in its place. A state
+    with a missing value gets NaN.
     """
-    theta = _estimate(model, name := task_id(task), allow_new).theta
-    return np.concatenate([phi @ theta for phi in features_at(model, name, obs)])
+    states = model.columns.states(obs, name := task_id(task))
+    found = values_at(model, name, states, allow_new)
+    warn_of_strange(np.count_nonzero(model.strangeness(states)))
+    return found
 
 
 @on_model
@@ -70,23 +74,48 @@ def interval(
     """
     if of not in ("value", "return"):
         raise SettingError(f"of must be 'value' or 'return', not {of!r}")
-    return intervals(model, task_id(task), obs, level, allow_new)[of == "return"]
+    states = model.columns.states(obs, name := task_id(task))
+    found = intervals(model, name, states, level, allow_new)[of == "return"]
+    warn_of_strange(np.count_nonzero(model.strangeness(states)))
+    return found
 
 
 @on_model
 def intervals(
-    model: Model, name: str, obs: ArrayLike, level: float, allow_new: bool
+    model: Model, name: str, states: np.ndarray, level: float, allow_new: bool
 ) -> tuple[Interval, Interval]:
     """The intervals for the value and for the return."""
     found = _estimate(model, name, allow_new)
     _require_prior(model, "gives no intervals")
     parts = []
-    for run in _runs(model, name, obs):
+    for run in _runs(states):
         phi, spread = in_runs(_with_spread, model.features, run)
+        phi = _blanked(phi, run)
         variance = np.vecdot(phi @ found.covariance, phi) + found.misfit * spread
         parts.append((phi @ found.theta, variance, variance + found.noise * spread))
     values, of_value, of_return = joined(parts)
+    if (strange := model.strangeness(states)).any():
+        # Out there a value may change as much again as it does among the task's own states.
+        more = strange**2 * (of_return + _value_variance(model, name, found.theta))
+        of_value, of_return = of_value + more, of_return + more
     return around(model, values, of_value, level), around(model, values, of_return, level)
+
+
+def _value_variance(model: Model, name: str, theta: np.ndarray) -> float:
+    if name not in model.tasks or not (sums := model.tasks[name].moments).rows:
+        return 0.0
+    return max(theta @ sums.sum_c @ theta / sums.rows - (theta @ sums.sum_phi / sums.rows) ** 2, 0)
+
+
+def warn_of_strange(count: Any) -> None:
+    """Say how many rows have states far from those of the first logs."""
+    if count:
+        warnings.warn(
+            f"{count:,} rows have states unlike any in the model's first logs, so their values are "
+            f"less sure; to cover such states, fit a new model on logs that have them",
+            TaskWarning,
+            stacklevel=4,
+        )
 
 
 @on_model
@@ -99,10 +128,11 @@ def average_value(
         moments = model.tasks[name].moments
         total, count = moments.sum_phi, float(moments.rows)
     else:
-        parts = [(phi.sum(0), len(phi)) for phi in features_at(model, name, obs)]
+        known = (phi[~np.isnan(phi[:, 0])] for phi in features_at(model, name, obs))
+        parts = [(phi.sum(0), len(phi)) for phi in known]
         total, count = np.sum([run[0] for run in parts], 0), sum(run[1] for run in parts)
         if not count:
-            raise LogsError("obs is empty, so there is nothing to average")
+            raise LogsError("obs has no whole row, so there is nothing to average")
     _require_prior(model, "gives no intervals")
     phi = total / count
     return around(model, phi @ found.theta, phi @ found.covariance @ phi, level)
@@ -113,12 +143,12 @@ def parameters(model: Model, tasks: Iterable[Any] | None = None) -> Parameters:
     """The weights of the given tasks, or of all that have any, beside the library's."""
     columns = model.tasks.columns
     if tasks is None:
-        tasks = [name for name, row in model.tasks.index.items() if columns.visits[row]]
+        tasks = [name for name, row in model.tasks.index.items() if columns.transitions[row]]
     if not (names := list(dict.fromkeys(task_ids(tasks)))):
         raise TaskError("there are no tasks to give parameters for")
     rows = rows_of(model, names)
     found, status = split(model, names)
-    for i in np.flatnonzero(~(usable(status) & columns.visits[rows].astype(bool))):
+    for i in np.flatnonzero(~(usable(status) & (columns.transitions[rows] > 0))):
         _estimate(model, names[i])  # which raises, and says why
     return found
 
@@ -145,6 +175,8 @@ def rows_of(model: Model, names: Iterable[str]) -> np.ndarray:
     try:
         return model.tasks.rows(names)
     except KeyError as error:
+        if error.args[0] in model.clocks:
+            raise TaskError(f"task {error.args[0]!r} has no two consecutive rows yet") from None
         close = difflib.get_close_matches(error.args[0], list(model.tasks), 1)
         hint = f"; did you mean {close[0]!r}?" if close else ""
         raise TaskError(f"the model has no task {error.args[0]!r}{hint}") from None
@@ -152,12 +184,14 @@ def rows_of(model: Model, names: Iterable[str]) -> np.ndarray:
 
 def _estimate(model: Model, name: str, allow_new: bool = False) -> Estimate:
     columns = model.tasks.columns
-    if allow_new and not (name in model.tasks and columns.visits[model.tasks.index[name]]):
+    if allow_new and not (name in model.tasks and columns.transitions[model.tasks.index[name]]):
         _require_prior(model, "has no mean task")
         return model.common.newcomer
     [row] = rows_of(model, [name])
     found = columns.estimate.row(row)
-    if (status := Status(int(found.status if columns.visits[row] else columns.status[row]))).failed:
+    if (
+        status := Status(int(found.status if columns.transitions[row] else columns.status[row]))
+    ).failed:
         raise TaskError(f"task {name!r} has no estimate: {status.message}")
     if columns.lag[row] and not model.has_prior:
         return found._replace(theta=model.common.basis @ found.code)
@@ -181,12 +215,26 @@ def around(model: Model, values: Any, variances: Any, level: float) -> Interval:
 
 def features_at(model: Model, name: str, obs: ArrayLike) -> Iterator[np.ndarray]:
     """φ of checked observations, a run of rows at a time."""
-    return (in_runs(apply, model.features, run) for run in _runs(model, name, obs))
+    parts = _runs(model.columns.states(obs, name))
+    return (_blanked(in_runs(apply, model.features, run), run) for run in parts)
 
 
-def _runs(model: Model, name: str, obs: ArrayLike) -> list[np.ndarray]:
-    states = model.columns.states(obs, name)
+@on_model
+def values_at(model: Model, name: str, states: np.ndarray, allow_new: bool) -> np.ndarray:
+    """`predict`, for checked states."""
+    theta = _estimate(model, name, allow_new).theta
+    parts = (_blanked(in_runs(apply, model.features, run) @ theta, run) for run in _runs(states))
+    return np.concatenate(list(parts))
+
+
+def _runs(states: np.ndarray) -> list[np.ndarray]:
     return list(runs(states, ROWS_A_CALL)) or [states]
+
+
+def _blanked(found: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """NaN for each state with a missing value, which some maps would take for a known one."""
+    blank = np.isnan(states)
+    return np.where(blank.any(1), np.nan, found.T).T if blank.any() else found
 
 
 @jax.jit

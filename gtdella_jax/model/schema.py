@@ -30,7 +30,7 @@ def _keys(names: str, **renamed: str) -> dict[str, str]:
     return {name: renamed.get(name, name) for name in names.split()}
 
 
-COLUMNS = _keys("names ranges labels reading")
+COLUMNS = _keys("names ranges labels reading seen")
 # The settings of each kind of feature map, method and solver.
 SETTINGS = {
     "identity": {},
@@ -60,7 +60,6 @@ TASKS = {
     "gamma": "tasks.gamma :float64",
     "transitions": "tasks.transitions :float64",
     "terminates": "tasks.terminates :bool",
-    "last_time": "tasks.last_time :float64",
     "status": "tasks.status :int32",
     "member": "tasks.member :bool",
     "lag": "tasks.lag :int64",

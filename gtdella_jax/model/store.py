@@ -49,8 +49,7 @@ class Task(NamedTuple):
         gamma: The task's discount.
         transitions: How many it has had, with those before a `retain` counted at that weight.
         terminates: Whether any of its rows was terminal.
-        last_time: The time of its latest row; NaN if its logs had no time.
-        visits: Hashes by which its logs are recognised if they come again.
+        visits: Hashes by which logs without times are recognised if they come again.
         status: How its latest visit went. A failed visit changes nothing else.
         member: Whether the library has learned from it.
         lag: How many times the library has moved since `estimate` was made.
@@ -63,7 +62,6 @@ class Task(NamedTuple):
     gamma: Any
     transitions: Any
     terminates: Any
-    last_time: Any
     visits: Any
     status: Any
     member: Any
@@ -78,7 +76,6 @@ _BLANK = {
     "gamma": np.zeros(1),
     "transitions": np.zeros(1),
     "terminates": np.zeros(1, bool),
-    "last_time": np.full(1, np.nan),
     "visits": np.fromiter([()], object),
     "status": np.zeros(1, np.int32),
     "member": np.zeros(1, bool),

@@ -59,6 +59,8 @@ class TaskSummary(NamedTuple):
 def summary(model: Model, tasks: Any = None) -> list[TaskSummary]:
     """A line for each of the given tasks, or for all in order of arrival."""
     names = list(model.tasks) if tasks is None else task_ids(tasks)
+    if not names:
+        return []
     found, _ = split(model, names)
     return [
         _line(model, name, np.array([found.mean, found.basis @ code, residual]))

@@ -9,89 +9,162 @@ import lzma
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gtdella_jax.errors import LogsError
+from gtdella_jax.errors import LogsError, SettingError
 from gtdella_jax.logs.names import key
+from gtdella_jax.logs.read import numerals
 from gtdella_jax.logs.read.sheet import Marks, Sheet
+from gtdella_jax.logs.roles import BY_FILE, Roles, listed
 
 OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 SHEET_CELLS = 2**21
-_DELIMITERS = ",;\t|"
+_DELIMITERS, _SPACES = ",;\t|", " "
 _TITLE_LINES = 50
 _PEEK_LINES = 1000
+_TOO_MANY = "more cells than the header"
 
 
-def read(path: Path, stem: str, wanted: Sequence[str], as_text: Sequence[str]) -> Iterator[Sheet]:
-    """The rows, some at a time. The header is the first line that names a `wanted` column.
+class Needs(NamedTuple):
+    """What a reader must know before it has seen the columns.
 
-    The columns `as_text` stay as typed, and pandas may parse the others.
+    Attributes:
+        wanted: Names by which a header is recognised. Numbers are positions in a file with none.
+        as_text: Columns of ids, which must stay as typed.
     """
+
+    wanted: Sequence[str]
+    as_text: Sequence[str]
+    reward: str = "reward"
+    layout: str | None = None
+    encoding: str | None = None
+
+    @classmethod
+    def of(cls, roles: Roles) -> "Needs":
+        """For reading logs."""
+        task, reward = listed(roles.task), str(roles.reward or "reward")
+        ids = [*task, str(roles.task or "task"), *listed(roles.episode or "episode")]
+        wanted = [name for name in task if name != BY_FILE]
+        wanted += [] if task or reward.isdecimal() else ["task"]
+        # A reward such as 1.0 is a constant, and then only the states may be left to look for.
+        if not re.fullmatch(r"-?\d*\.\d*|-\d+", reward):
+            wanted.append(reward)
+        elif roles.task in (None, BY_FILE):
+            wanted = [re.sub(r"-\d+$", "", name) for name in listed(roles.obs or "obs_0,obs")]
+        return cls(wanted, ids, reward, roles.layout, roles.encoding)
+
+
+class _Header(NamedTuple):
+    lines: int
+    delimiter: str
+    names: list[str]
+
+
+def read(path: Path, stem: str, needs: Needs) -> Iterator[Sheet]:
+    """The file's rows, some at a time."""
+    encoding = needs.encoding or "utf-8"
     try:
-        with OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig") as file:
-            line, delimiter, names = _header(file, wanted)
-            peek = list(itertools.islice(file, _PEEK_LINES))
-            has_commas = delimiter != "," and bool(re.search(r"\d,\d", "".join(peek)))
-            # Spreadsheets that write decimal commas also put semicolons between cells.
-            marks = Marks(delimiter == ";", not has_commas)
-            keys = set(map(key, as_text))
-            typed = [i for i, name in enumerate(names) if has_commas or key(name) in keys]
-            empty = True
-            for cells in _cells(itertools.chain(peek, file), line, delimiter, len(names), typed):
-                empty = False
-                yield Sheet(str(path), stem, names, cells, "line", marks)
+        with OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
+            yield from parse(file, str(path), stem, needs)
     except UnicodeError:
-        raise LogsError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
+        raise LogsError(
+            f"{path} is not {encoding.upper()} text; give its encoding, such as cp1252 or utf-16"
+        ) from None
+    except LookupError as error:
+        raise SettingError(str(error)) from None
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise LogsError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
+
+
+def parse(lines: Iterator[str], source: str, stem: str, needs: Needs) -> Iterator[Sheet]:
+    """The rows of some text. Its header is the first line that names a wanted column."""
+    peek, empty = [x.removeprefix("\ufeff") for x in itertools.islice(lines, _PEEK_LINES)], True
+    try:
+        done, delimiter, names = header = _header(peek[:_TITLE_LINES], needs.wanted)
+        as_text = set(map(key, needs.as_text))
+        ids = [i for i, name in enumerate(names) if key(name) in as_text]
+        # Spreadsheets that write decimal commas also put semicolons between cells.
+        marks = Marks("," if delimiter == ";" else ".", ids)
+        typed = ids if _has_plain_points(peek[done:], header, ids) else range(len(names))
+        for cells in _cells(itertools.chain(peek[done:], lines), header, typed):
+            empty = False
+            yield Sheet(source, stem, names, cells, "line", marks)
+    except UnicodeError:
+        raise
     except (ValueError, csv.Error) as error:
-        raise LogsError(f"{path}: {str(error).strip()}") from None
+        raise LogsError(f"{source}: {str(error).strip()}") from None
     if empty:
-        raise LogsError(f"{path} has a header but no rows")
+        raise LogsError(f"{source} has a header but no rows")
 
 
-def _header(file: IO[str], wanted: Sequence[str]) -> tuple[int, str, list[str]]:
-    """Read up to the header. Returns the lines read, the delimiter and the names."""
-    keys, widest = set(map(key, wanted)), list[str]()
-    for number, line in enumerate(itertools.islice(file, _TITLE_LINES), 1):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            names = [cell.strip() for cell in cells]
-            found = keys & set(map(key, names))
-            if found and (sum(map(bool, names)) > 1 or len(keys) == 1):
-                return number, delimiter, names
-            widest = max(widest, names, key=len)
-    if not widest:
+def _split(line: str, delimiter: str) -> list[str]:
+    line = " ".join(line.split()) if delimiter == _SPACES else line
+    return [x.strip() for x in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+
+
+def _header(lines: list[str], wanted: Sequence[str]) -> _Header:
+    if not (filled := [line for line in lines if line.strip()]):
         raise ValueError("the file is empty")
+    if all(name.isdecimal() for name in wanted) and (found := _by_position(filled)):
+        return found
+    keys, widest = set(map(key, wanted)), list[str]()
+    # A title has spaces too, so they are tried last.
+    for delimiters in (_DELIMITERS, _SPACES):
+        for (number, line), delimiter in itertools.product(enumerate(lines, 1), delimiters):
+            names = _split(line, delimiter)
+            if keys & set(map(key, names)) and (sum(map(bool, names)) > 1 or len(keys) == 1):
+                return _Header(number, delimiter, names)
+            widest = max(widest, names, key=len) if delimiter != _SPACES else widest
     raise ValueError(
-        f"found no header with a column {' or '.join(map(repr, wanted))}, only {widest}"
+        f"found no header with a column {' or '.join(map(repr, wanted))}, only "
+        f"{str(widest)[:500]}; if there is none, give the columns by position, from 1"
     )
 
 
-def _cells(
-    lines: Iterator[str], done: int, delimiter: str, width: int, typed: list[int]
-) -> Iterator[pd.DataFrame]:
+def _by_position(lines: list[str]) -> _Header | None:
+    """Names for a file with no header. One that only numbers its columns from 0 is a header."""
+    delimiter = next((x for x in ";\t|," if x in lines[-1]), _SPACES)
+    first, last = (_split(line, delimiter) for line in (lines[0], lines[-1]))
+    numbers = [sum(bool(re.match(r"\W*\d", cell)) for cell in row) for row in (first, last)]
+    if [x for x in first if x] == list(map(str, range(sum(map(bool, first))))) or 2 * numbers[
+        0
+    ] < numbers[1]:
+        return None
+    return _Header(0, delimiter, [str(i + 1) for i in range(len(first))])
+
+
+def _has_plain_points(lines: list[str], header: _Header, ids: list[int]) -> bool:
+    """Whether pandas may parse the numbers, which is much faster."""
+    if header.delimiter == ",":
+        return True
+    rows = (enumerate(_split(line, header.delimiter)) for line in lines)
+    cells = pd.Series([cell for row in rows for i, cell in row if i not in ids], dtype=object)
+    if header.delimiter == ";":
+        return numerals.shown_by(cells) == {"."}
+    return not re.search(r"\d,\d", " ".join(cells))
+
+
+def _cells(lines: Iterator[str], header: _Header, typed: Iterable[int]) -> Iterator[pd.DataFrame]:
     """The rest of the file without its blank rows, indexed by line number."""
+    done, width = header.lines, len(header.names)
+    dtypes = dict.fromkeys(map(str, [*typed, width]), object)
     while block := list(itertools.islice(lines, max(SHEET_CELLS // width, 1))):
         # A quoted cell may run over several lines.
-        quotes = (text := "".join(block)).count('"')
+        quotes = "".join(block).count('"')
         for more in itertools.islice(lines, _PEEK_LINES * (quotes % 2)):
             block.append(more)
-            text, quotes = text + more, quotes + more.count('"')
-            if not quotes % 2:
+            if not (quotes := quotes + more.count('"')) % 2:
                 break
-        cells = _parsed(text, done, delimiter, width, typed)
+        cells = _parsed(block, done, header, dtypes)
         done += len(block)
         filled = _filled(cells[width])
         if filled.any():
-            raise ValueError(
-                f"line {cells.index[int(filled.argmax())]} has more cells than the header"
-            )
+            raise ValueError(f"line {cells.index[int(filled.argmax())]} has {_TOO_MANY}")
         for i in sorted(range(width), key=lambda i: cells[i].dtype.kind not in "biuf"):
             if not filled.all():
                 filled |= _filled(cells[i])
@@ -99,30 +172,37 @@ def _cells(
             yield cells[filled]
 
 
-def _parsed(text: str, done: int, delimiter: str, width: int, typed: list[int]) -> pd.DataFrame:
+def _parsed(block: list[str], done: int, header: _Header, dtypes: Any) -> pd.DataFrame:
+    delimiter, width = header.delimiter, len(header.names)
+
+    def starts() -> np.ndarray:
+        """The line on which each row begins."""
+        rows = csv.reader(block, delimiter=delimiter, skipinitialspace=True)
+        return done + 1 + np.array([0, *(rows.line_num for _ in rows)])
+
     # The spare column takes a trailing delimiter, or shows a row with too many cells.
-    header = delimiter.join(map(str, range(width + 1)))
+    text = delimiter.join(map(str, range(width + 1))) + "\n" + "".join(block)
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
             cells = pd.read_csv(
-                io.StringIO(f"{header}\n{text}"),
-                sep=delimiter,
+                io.StringIO(text),
+                sep=r"\s+" if delimiter == _SPACES else delimiter,
                 index_col=False,
-                dtype=dict.fromkeys(map(str, [*typed, width]), "category"),
-                na_filter=False,
+                dtype=dtypes,
+                keep_default_na=False,
+                na_values={str(i): ["", "NA", "NaN"] for i in range(width) if str(i) not in dtypes},
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 low_memory=False,
             )
     except pd.errors.ParserWarning:
-        raise ValueError(f"line {done + 1} has more cells than the header") from None
+        raise ValueError(f"line {done + 1} has {_TOO_MANY}") from None
     except pd.errors.ParserError as error:
         if match := re.search(r"fields in line (\d+)", str(error)):
-            raise ValueError(
-                f"line {int(match[1]) + done - 1} has more cells than the header"
-            ) from None
+            raise ValueError(f"line {starts()[int(match[1]) - 2]} has {_TOO_MANY}") from None
         raise
-    return cells.set_axis(range(width + 1), axis=1).set_axis(cells.index + done + 1)
+    index = cells.index + done + 1 if len(cells) == len(block) else starts()[: len(cells)]
+    return cells.set_axis(range(width + 1), axis=1).set_axis(index)
 
 
 def _filled(column: pd.Series) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Other libraries' arrays, renamed and reshaped to our columns."""
 
+import functools
+import operator
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,7 +13,7 @@ from gtdella_jax.errors import LogsError
 
 Arrays = dict[str, np.ndarray]
 
-LAYOUTS = ("gymnasium-vector", "scope-rl")
+LAYOUTS = ("gymnasium-vector", "gymnasium-same-step", "scope-rl")
 _D4RL = {
     "observations": "obs",
     "next_observations": "next_obs",
@@ -36,28 +38,72 @@ def normalise(arrays: Mapping[str, Any], layout: str | None, reward: str) -> Arr
         return from_episodes(arrays[name] for name in sorted(numbered, key=lambda x: int(x[8:])))
     renames = _SCOPE_RL if layout == "scope-rl" else _D4RL if "observations" in arrays else {}
     renames = {old: new for old, new in renames.items() if old != reward}
+    finals = next((arrays[x] for x in ("final_obs", "final_observation") if x in arrays), None)
+    axes = max(np.ndim(arrays.get("rewards", arrays.get(reward))), 1)
+    vector = bool(layout and layout.startswith("gymnasium")) or {"dones", "timeouts"} <= set(arrays)
     columns = {
-        renames.get(name, name): value
+        renames.get(name, name): _joined(value, axes if vector else 1)
         for name, value in arrays.items()
-        if isinstance(value, np.ndarray)
+        if value is not None and value is not finals
+        if not isinstance(value, Mapping) or renames.get(name, name) in ("obs", "next_obs")
     }
-    vector = layout == "gymnasium-vector"
     if "dones" in columns and "timeouts" in columns:  # Stable-Baselines3
-        columns["truncated"], vector = columns.pop("timeouts"), True
+        columns = _filled_part(columns)
+        columns["truncated"] = columns.pop("timeouts")
         columns["terminated"] = (columns.pop("dones") != 0) & (columns["truncated"] == 0)
     elif "terminals" in columns and "observations" in arrays:  # D4RL
         columns["terminated"] = columns.pop("terminals")
         if "timeouts" in columns:
             columns["truncated"] = columns.pop("timeouts")
+        elif "episode_terminals" in columns:  # d3rlpy 1
+            columns["truncated"] = columns.pop("episode_terminals")
+    elif vector and "truncated" in columns and "terminated" in columns:
+        columns |= _same_step(columns, finals, reward, layout == "gymnasium-same-step")
     shape = np.shape(columns.get(reward, ()))
     if len(shape) == 2 and vector:
         return _by_environment(columns, *shape)
     if len(shape) == 2 and shape[1] > 1:
         raise LogsError(
-            f"{reward} has shape {shape}; if that is steps by environments with next-step "
-            f"autoreset, give the layout 'gymnasium-vector'"
+            f"{reward} has shape {shape}; if that is steps by environments, give the layout "
+            f"'gymnasium-vector' for next-step autoreset, or 'gymnasium-same-step'"
         )
     return columns
+
+
+def _joined(value: Any, axes: int) -> np.ndarray:
+    """An array; or a dict of them side by side, after the axes that they share."""
+    if not isinstance(value, Mapping):
+        return np.asarray(value)
+    parts = (_joined(value[name], axes) for name in sorted(value))
+    return np.concatenate([x.reshape(*x.shape[:axes], -1) for x in parts], -1)
+
+
+def _filled_part(columns: Arrays) -> Arrays:
+    """A ring buffer's steps, from the oldest."""
+    if "pos" not in columns:
+        return columns
+    size, position = len(columns["dones"]), int(columns["pos"])
+    # A buffer with no next observations has overwritten the oldest step's own.
+    oldest = position + ("next_obs" not in columns) if columns.get("full") else size
+    steps = np.r_[oldest:size, :position]
+    return {name: x[steps] if x.shape[:1] == (size,) else x for name, x in columns.items()}
+
+
+def _same_step(columns: Arrays, finals: Any, reward: str, stated: bool) -> Arrays:
+    """Under same-step autoreset, what a step returns at a time limit is the next episode's."""
+    cut = (columns["truncated"] != 0) & (columns["terminated"] == 0)
+    ended = (cut | (columns["terminated"] != 0))[:-1]
+    if not (stated or finals is not None or np.any(columns.get(reward, 0 * cut)[1:][ended])):
+        return {}
+    obs, after = columns["obs"], columns.get("next_obs")
+    if after is None or (finals is None and (after[:-1][ended] != obs[1:][ended]).any()):
+        return {}
+    after = after.astype(float)
+    for place in zip(*np.nonzero(cut), strict=True):
+        after[place] = (
+            np.nan if finals is None else functools.reduce(operator.getitem, place, finals)
+        )
+    return {"next_obs": after}
 
 
 def from_episodes(episodes: Iterable[Mapping[str, Any]]) -> Arrays:

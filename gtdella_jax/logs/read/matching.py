@@ -1,5 +1,6 @@
 """Which columns of a sheet play which part."""
 
+import contextlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,12 +11,12 @@ import numpy as np
 from gtdella_jax.errors import LogsError
 from gtdella_jax.logs import labels
 from gtdella_jax.logs.names import key
-from gtdella_jax.logs.roles import BY_FILE, PARTS, ROLES, Roles
+from gtdella_jax.logs.read import dates
+from gtdella_jax.logs.roles import BY_FILE, LAST_ROW, PARTS, ROLES, Roles, listed
 
 if TYPE_CHECKING:
     from gtdella_jax.logs.read.sheet import Sheet
 
-_NO_LABEL = ("", "n/a", "#n/a", "nan", "null")
 # Libraries disagree on whether these mean a termination, a time limit or either.
 _AMBIGUOUS_ENDINGS = ("done", "dones", "terminal", "terminals")
 
@@ -25,22 +26,29 @@ def settled(roles: Roles, sheet: "Sheet", several: bool) -> Roles:
     may_be_one = several or roles.by_file or sheet.is_recording
     one_task = may_be_one and sheet.stem and not sheet.has("task")
     task = roles.task or (BY_FILE if one_task else "task")
-    named = replace(roles, task=task, reward=roles.reward or "reward")
-    taken = [x for part, x in vars(named).items() if isinstance(x, str) and part != "obs"]
-    obs = _default_obs(sheet) if roles.obs is None else _listed(sheet, roles.obs, taken)
-    taken = [key(name) for name in (*taken, *obs)]
+    named = replace(roles, task=task, reward=_reward(roles, sheet))
+    others = (getattr(named, part) for part in PARTS if part not in ("obs", "next_obs"))
+    others = (x for x in others if isinstance(x, str | list | tuple))
+    used = [name for names in others for name in sheet.keys(names)]
+    obs = _default_obs(sheet) if roles.obs is None else _listed(sheet, roles.obs, used)
+    taken = {key(name) for name in (*used, *obs)}
 
     def free(names: Sequence[str]) -> str:
         return next((name for name in names if sheet.has(name) and name not in taken), "")
 
     next_obs = [f"next_{name}" for name in obs]
     if roles.next_obs is not None:
-        next_obs = _listed(sheet, roles.next_obs, taken) if roles.next_obs else []
+        next_obs = _listed(sheet, roles.next_obs, [*used, *obs]) if roles.next_obs else []
     elif not any(map(sheet.has, next_obs)):
         next_obs = []
     unnamed = [part for part in PARTS if getattr(named, part) is None and ROLES[part]["found_as"]]
     found: dict[str, Any] = {part: free(ROLES[part]["found_as"]) for part in unnamed}
     named = replace(named, obs=obs, next_obs=next_obs, **found)
+    if roles.time is None and not named.time:
+        ids = [sheet.ids(x) for x in (named.task, named.episode) if x and x != BY_FILE]
+        named = replace(named, time=dates.find(sheet, taken, ids, roles.time_format))
+    elif roles.time is None and free(["date"]) and _is_time_of_day(sheet, str(named.time)):
+        named = replace(named, time=["date", str(named.time)])
     ends_known = named.terminated or roles.truncated or roles.layout == "scope-rl"
     if not ends_known and (name := free(_AMBIGUOUS_ENDINGS)):
         raise LogsError(
@@ -48,6 +56,20 @@ def settled(roles: Roles, sheet: "Sheet", several: bool) -> Roles:
             f"that its time ran out; give it as terminated or as truncated, or give the layout"
         )
     return named
+
+
+def _reward(roles: Roles, sheet: "Sheet") -> str | float:
+    """Its column; or a number, if it names no column that is free."""
+    name = "reward" if roles.reward is None or roles.reward == "" else roles.reward
+    is_key = name in listed(roles.task) + listed(roles.time)
+    if isinstance(name, str) and (is_key or not sheet.has(name)):
+        with contextlib.suppress(ValueError):
+            return float(name)
+    return name
+
+
+def _is_time_of_day(sheet: "Sheet", name: str) -> bool:
+    return bool(re.match(r"\d\d?:\d\d", str(sheet.column(name).iloc[0])))
 
 
 def columns(roles: Roles, sheet: "Sheet", texts: dict[int, dict[float, str]]) -> dict[str, Any]:
@@ -60,6 +82,10 @@ def columns(roles: Roles, sheet: "Sheet", texts: dict[int, dict[float, str]]) ->
     }
     named = {part: getattr(roles, part) for part in PARTS}
     found: dict[str, Any] = {} if isinstance(roles.gamma, str) else {"gamma": named.pop("gamma")}
+    if not isinstance(roles.reward, str):
+        found["reward"] = np.full(len(sheet), named.pop("reward"))
+    if roles.terminated == LAST_ROW:
+        del named["terminated"]
     found |= {part: read[ROLES[part]["holds"]](name) for part, name in named.items() if name}
     if roles.layout == "scope-rl":
         done, limit = sheet.numbers("done"), sheet.numbers("terminal")
@@ -74,29 +100,21 @@ def states(sheet: "Sheet", names: Sequence[str], texts: dict[int, dict[float, st
         if j not in texts:
             return sheet.numbers(name)
         rows, typed = sheet.distinct(name)
-        for i in (i for i, text in enumerate(typed) if text.casefold() in _NO_LABEL):
-            place = sheet.where(int((rows == i).argmax()))
-            raise LogsError(
-                f"{place}: {name} is missing ({typed[i]!r}); fill it in, or give it a label"
-            )
-        codes = labels.encode(typed, texts[j])
-        if len(texts[j]) > labels.MOST:
+        if len({*map(labels.folded, [*typed, *texts[j].values()])} - labels.BLANKS) > labels.MOST:
             raise LogsError(
                 f"{sheet.source}: {name} has over {labels.MOST} different texts, such as "
                 f"{typed[0]!r}; it must hold numbers or a few labels"
             )
-        return codes[rows]
+        return labels.encode(typed, texts[j])[rows]
 
     return np.column_stack([column(j, name) for j, name in enumerate(names)])
 
 
 def _listed(sheet: "Sheet", names: str | Sequence[str], taken: Sequence[str]) -> list[str]:
-    if isinstance(names, str):
-        names = [names] if sheet.has(names) else names.split(",")
-    listed = [str(name).strip() for name in names]
-    if not listed or not all(listed):
+    patterns = sheet.keys(names if isinstance(names, str) else list(names))
+    if not patterns or not all(patterns):
         raise LogsError(f"expected column names, not {names!r}")
-    return [found for name in listed for found in sheet.matching(name, taken)]
+    return [found for name in patterns for found in sheet.matching(name, taken)]
 
 
 def _default_obs(sheet: "Sheet") -> list[str]:
@@ -107,5 +125,5 @@ def _default_obs(sheet: "Sheet") -> list[str]:
     if sheet.has("obs"):
         return ["obs"]
     raise LogsError(
-        f"{sheet.source} has no columns obs_0, obs_1, …; say which of {sheet.names} are the obs"
+        f"{sheet.source} has no columns obs_0, obs_1, …; say which of {sheet.listing} are the obs"
     )

@@ -1,34 +1,38 @@
 """Some rows of a log, as named columns of numbers, text or times."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gtdella_jax.errors import LogsError
+from gtdella_jax.logs.checks import CellError
 from gtdella_jax.logs.names import key, task_id
+from gtdella_jax.logs.read import numerals
+from gtdella_jax.logs.roles import listed
+from gtdella_jax.logs.times import Times, from_parts, from_values
 
-_TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
-_MISSING = {"", "na", "n/a", "#n/a", "null", "none", "nan", "-"}
 _LABELS = " (a column of labels may have no cell that starts with a digit)"
-# A number that could as well be a whole one with a thousands separator.
-_GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_LISTED = 60
 
 
 @dataclass
 class Marks:
-    """The decimal marks that a file's rows have shown so far.
+    """What is known of a file's decimal mark.
 
     Attributes:
-        commas_are_decimal: Whether the file's delimiter says so.
-        points_are_decimal: Whether no cell has a comma between digits.
+        usual: The mark that its delimiter suggests.
+        keys: The positions of its ids, whose points and commas mean nothing.
+        by_column: The mark that each column has shown so far.
     """
 
-    commas_are_decimal: bool = False
-    points_are_decimal: bool = True
+    usual: str = "."
+    keys: Sequence[int] = ()
     by_column: dict[str, str] = field(default_factory=dict)
 
 
@@ -56,16 +60,37 @@ class Sheet:
 
     def has(self, name: str) -> bool:
         """Whether there is such a column."""
-        return key(name) in map(key, self.names)
+        return key(name) in self._places
+
+    @functools.cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for i, name in enumerate(self.names):
+            places.setdefault(key(name), []).append(i)
+        return places
+
+    @property
+    def listing(self) -> str:
+        """The columns' names, for messages."""
+        return f"{self.names[:_LISTED]}{' and more' * (len(self.names) > _LISTED)}"
+
+    def keys(self, names: Any) -> list[str]:
+        """The columns of a key, from a list or from one text with commas."""
+        return [names] if isinstance(names, str) and self.has(names) else listed(names)
 
     def matching(self, pattern: str, excluding: Sequence[str] = ()) -> list[str]:
         """The column with this name, or else those that fit it as a pattern, in natural order."""
+        if not self.has(pattern) and (ends := re.fullmatch(r"(\d+)-(\d+)", pattern)):
+            numbers = (x for x in self.names if x.isdecimal() and int(ends[1]) <= int(x))
+            if self.has(ends[1]) and self.has(ends[2]):
+                return [name for name in numbers if int(name) <= int(ends[2])]
         if self.has(pattern) or not set(pattern) & set("*?["):
             return [pattern]
-        free = [name for name in self.names if name and key(name) not in map(key, excluding)]
+        taken = set(map(key, excluding))
+        free = [name for name in self.names if name and key(name) not in taken]
         if found := [x for x in free if fnmatch.fnmatchcase(x.casefold(), pattern.casefold())]:
             return sorted(found, key=natural)
-        raise LogsError(f"{self.source} has no column like {pattern!r}; it has {self.names}")
+        raise LogsError(f"{self.source} has no column like {pattern!r}; it has {self.listing}")
 
     def where(self, row: int) -> str:
         """A row's place, for messages."""
@@ -73,11 +98,11 @@ class Sheet:
 
     def column(self, name: str) -> pd.Series:
         """A column as it was read."""
-        places = [i for i, other in enumerate(self.names) if key(other) == key(name)]
+        places = self._places.get(key(name), [])
         exact = [i for i in places if self.names[i] == name]
         places = exact if len(exact) == 1 else places
         if not places:
-            raise LogsError(f"{self.source} has no column {name!r}; it has {self.names}")
+            raise LogsError(f"{self.source} has no column {name!r}; it has {self.listing}")
         if len(places) > 1:
             raise LogsError(f"{self.source} has {len(places)} columns named {name!r}")
         return self.cells.iloc[:, places[0]]
@@ -88,9 +113,16 @@ class Sheet:
         texts = [task_id(value).replace("\xa0", " ").strip() for value in values]
         return (rows, texts) if rows.min() >= 0 else (rows % (len(texts) + 1), [*texts, ""])
 
-    def ids(self, name: str) -> pd.Categorical:
-        """A column of ids, as typed."""
-        rows, texts = self.distinct(name)
+    def ids(self, names: Any) -> pd.Categorical:
+        """Ids as typed. Those in several columns are joined with "/"."""
+        (rows, texts), *rest = map(self.distinct, self.keys(names))
+        texts = [x.replace("/", "\\/") for x in texts] if rest else texts
+        for more_rows, more in rest:
+            rows, pairs = pd.factorize(rows * len(more) + more_rows)
+            parts = (
+                (texts[x // len(more)], more[x % len(more)].replace("/", "\\/")) for x in pairs
+            )
+            texts = ["/".join(pair) if all(pair) else "" for pair in parts]
         merged, index = np.unique(np.array(texts, object), return_inverse=True)
         return pd.Categorical.from_codes(index[rows], pd.Index(merged))
 
@@ -98,100 +130,74 @@ class Sheet:
         """Whether a column has words and no numbers."""
         if self.column(name).dtype.kind in "biufM":
             return False
-        texts = {text.casefold() for text in self.distinct(name)[1]} - _MISSING
+        texts = {text.casefold() for text in self.distinct(name)[1]} - numerals.BLANKS
         numeric = [text for text in texts if re.match(r"\W*\d", text)]
-        return bool(texts - _TRUTH.keys()) and not numeric
+        return bool(texts - numerals.TRUTH.keys()) and not numeric
 
     def numbers(self, name: str) -> np.ndarray:
-        """A column of numbers or truth values. An empty cell is NaN."""
+        """A column of numbers or truth values. A blank is NaN."""
         if (column := self.column(name)).dtype.kind in "biuf":
             values = column.to_numpy(float, na_value=np.nan)
-            if (fractional := values > np.floor(values)).any():
-                self._settle(name, ".", int(fractional.argmax()))
+            if (fractional := values > np.floor(values)).any() and self._mark(name, {"."}) != ".":
+                place = self.where(int(fractional.argmax()))
+                raise LogsError(f"{place}: {name} has a point, but decimal commas before")
             return values
         # Parsing each distinct cell once is quicker, as logs repeat theirs.
         rows, typed = self.distinct(name)
-        plain = (
-            pd.Series(typed).str.lower().replace(_TRUTH | {"": "nan"}).str.replace("\u2212", "-")
-        )
-
-        def refuse(cell: int, reason: str) -> LogsError:
-            return LogsError(
-                f"{self.where(int((rows == cell).argmax()))}: {name} is {typed[cell]!r}, {reason}"
-            )
-
-        commas, points = (plain.str.contains(mark, regex=False) for mark in ",.")
-        settled = self.marks.by_column.get(name)
-        if commas.any():
-            sure = self.marks.commas_are_decimal or settled == ","
-            if (
-                points.any()
-                or settled == "."
-                or (not sure and plain[commas].str.fullmatch(_GROUPED).all())
-            ):
-                raise refuse(
-                    int(np.argmax(commas.to_numpy() * (1 + points.to_numpy()))),
-                    "whose comma could mark decimals or thousands; "
-                    "save it with one decimal mark and no thousands separator",
-                )
-            self.marks.by_column[name], plain = ",", plain.str.replace(",", ".")
-        elif points.any():
-            sure = self.marks.points_are_decimal or settled == "."
-            if not sure and plain[points].str.fullmatch(_GROUPED).all():
-                raise refuse(int(points.argmax()), "whose point could mark decimals or thousands")
-            self._settle(name, ".", int((rows == points.argmax()).argmax()))
-
-        values = np.empty(len(plain))
-        for cell, number in enumerate(plain.tolist()):
-            try:
-                values[cell] = float(number)
-            except ValueError:
-                hint = _LABELS if plain.str.contains("[a-z]").mean() > 0.5 else ""
-                raise refuse(cell, f"which is not a number{hint}") from None
+        plain = numerals.plain(typed)
+        mark = self._mark(name, numerals.shown_by(plain))
+        values, bad = numerals.parsed(plain, mark or self.marks.usual)
+        reason = "which is not a number"
+        if bad.any() and numerals.shown_by(plain[bad]):
+            reason = "but others have another decimal mark"
+        elif bad.any():
+            reason += _LABELS if plain.str.contains("[a-z]").mean() > 0.5 else ""
+        elif not mark:
+            bad = plain.str.contains(
+                "," if self.marks.usual == "." else ".", regex=False
+            ).to_numpy()
+            reason = "whose mark could be for decimals or thousands; save it without separators"
+        if bad.any():
+            row = int(bad[rows].argmax())
+            raise LogsError(f"{self.where(row)}: {name} is {typed[rows[row]]!r}, {reason}")
         return values[rows]
 
-    def _settle(self, name: str, mark: str, row: int) -> None:
-        if self.marks.by_column.setdefault(name, mark) != mark:
-            raise LogsError(f"{self.where(row)}: {name} has a point, but decimal commas before")
+    def _mark(self, name: str, shown: set[str]) -> str | None:
+        """The column's decimal mark, or else the one that the other columns agree on."""
+        if shown:
+            self.marks.by_column.setdefault(
+                name, min(shown) if len(shown) == 1 else self.marks.usual
+            )
+        return self.marks.by_column.get(name) or self._common_mark
 
-    def times(self, name: str, pattern: str | None) -> np.ndarray:
-        """A column of numbers, or of dates as seconds."""
-        column = self.column(name)
-        if column.dtype.kind == "m":
-            return column.dt.total_seconds().to_numpy()
-        rows, typed = np.arange(len(column)), column
-        if column.dtype.kind != "M":
-            if pattern is None and column.dtype.kind in "iuf" and not _like_days(column):
-                return self.numbers(name)
-            rows, texts = self.distinct(name)
-            typed = pd.Series(texts)
-            numeric = typed.str.fullmatch(r"[+-]?\d*[.,]?\d*").all()
-            if (
-                pattern is None
-                and numeric
-                and not _like_days(pd.to_numeric(typed, errors="coerce"))
+    @functools.cached_property
+    def _common_mark(self) -> str | None:
+        shown = set(self.marks.by_column.values())
+        for i, (_, column) in enumerate(self.cells.items()):
+            if column.dtype.kind == "f" and (column % 1 > 0).any():
+                shown.add(".")
+            elif column.dtype.kind == "O" and i not in self.marks.keys:
+                shown |= numerals.shown_by(numerals.plain(list(map(str, column.unique()))))
+        return shown.pop() if len(shown) == 1 else None
+
+    def times(self, names: Any, pattern: str | None) -> Times:
+        """Numbers or dates, from one column or several."""
+
+        def cells(name: str) -> Any:
+            if (column := self.column(name)).dtype.kind in "mM" or pattern:
+                return column
+            if column.dtype.kind in "iuf" or all(
+                re.fullmatch(r"[+-]?\d*[.,]?\d*", x) for x in self.distinct(name)[1]
             ):
                 return self.numbers(name)
+            return column
+
         try:
-            dates = pd.to_datetime(typed, format=pattern or "ISO8601", utc=True, errors="coerce")
-        except (ValueError, re.error) as error:
-            raise LogsError(f"the time format {pattern!r} is not valid: {error}") from None
-        if (bad := dates.isna().to_numpy()[rows]).any():
-            row = int(bad.argmax())
-            if pd.isna(cell := column.iloc[row]) or not str(cell).strip():
-                raise LogsError(f"{self.where(row)}: {name} is missing")
-            raise LogsError(
-                f"{self.where(row)}: {name} is {str(cell)!r}, which is not like "
-                f"{pattern or '2026-01-31 23:00'}; give the time format, such as '%d/%m/%Y %H:%M'"
-            )
-        return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()[rows]
-
-
-def _like_days(numbers: pd.Series) -> bool:
-    """Whether these are all dates such as 20260131."""
-    if not numbers.between(1900_01_01, 2100_12_31).all():
-        return False
-    return bool(((numbers // 100 % 100).between(1, 12) & (numbers % 100).isin(range(1, 32))).all())
+            if len(names := self.keys(names)) == 1:
+                return from_values(cells(names[0]), pattern)
+            return from_parts({name: np.asarray(cells(name)) for name in names}, pattern)
+        except CellError as error:
+            raise LogsError(error.at(self.where(error.row))) from None
 
 
 def natural(name: str) -> list[object]:

@@ -2,13 +2,15 @@
 
 import contextlib
 import importlib
+import io
+import itertools
 import json
 import os
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,28 +20,15 @@ import pandas as pd
 
 from gtdella_jax.errors import LogsError, TaskWarning
 from gtdella_jax.logs.read import delimited, layouts
+from gtdella_jax.logs.read.delimited import Needs
 from gtdella_jax.logs.read.sheet import Sheet, natural
 from gtdella_jax.logs.roles import PARTS
 
 _TEXT = (".csv", ".tsv")
 _PARQUET = (".parquet", ".pq")
 _HDF5 = (".h5", ".hdf5")
-_REFUSED = (".pkl", ".pickle", ".pt", ".npy", ".xlsx", ".xls", ".ods", ".zip", ".json", ".jsonl")
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What a reader must know before it has seen the columns.
-
-    Attributes:
-        wanted: Names by which a header is recognised.
-        as_text: Columns of ids, which must stay as typed.
-    """
-
-    wanted: Sequence[str]
-    as_text: Sequence[str]
-    reward: str = "reward"
-    layout: str | None = None
+_BINARY = (*_PARQUET, *_HDF5, ".npz", ".xlsx")
+_REFUSED = (".pkl", ".pickle", ".pt", ".npy", ".xls", ".ods", ".zip", ".json", ".jsonl")
 
 
 def expand(source: Any) -> tuple[list[Any], bool]:
@@ -60,27 +49,29 @@ def expand(source: Any) -> tuple[list[Any], bool]:
     entries = sorted(
         (x for x in path.iterdir() if x.name[0] not in ".~"), key=lambda x: natural(x.name)
     )
-    known = (*_TEXT, *_PARQUET, *_HDF5, ".npz")
+    known = (*_TEXT, *_BINARY)
     logs = [x for x in entries if _minari_data(x) or (x.is_file() and _kind(x) in known)]
     if not logs:
-        raise LogsError(f"{path} holds no CSV, TSV, Parquet, npz, HDF5 or Minari logs")
+        raise LogsError(f"{path} holds no CSV, TSV, xlsx, Parquet, npz, HDF5 or Minari logs")
     if others := [x.name for x in entries if x not in logs]:
         warnings.warn(f"{path}: not read as logs: {', '.join(others)}", TaskWarning, stacklevel=3)
     return list(logs), True
 
 
-def sheets(source: Any, needs: Needs) -> Iterator[Sheet]:
-    """One source's rows, some at a time."""
+def sheets(source: Any, needs: Needs, number: int = 0) -> Iterator[Sheet]:
+    """One source's rows, some at a time. Arrays with no task take the `number` as their id."""
     if isinstance(source, pd.DataFrame):
+        if isinstance(source.index, pd.DatetimeIndex) and not source.index.name:
+            source = source.rename_axis(None if "date" in source.columns else "date")
         named = [name for name in source.index.names if name and name not in source.columns]
         yield _from_frame(source.reset_index(named) if named else source, "the table", "")
     elif hasattr(source, "iterate_episodes"):
         with _reading(source.id):
             arrays = layouts.from_episodes(map(vars, source.iterate_episodes()))
         yield _from_arrays(arrays, source.id, source.id, needs)
-    elif isinstance(source, Mapping):
-        arrays = {name: np.asarray(value) for name, value in source.items()}
-        yield _from_arrays(arrays, "the arrays", "", needs)
+    elif isinstance(source, Mapping) or hasattr(source, "dones"):  # or a replay buffer
+        arrays = source if isinstance(source, Mapping) else vars(source)
+        yield _from_arrays(arrays, "the arrays", str(number), needs)
     elif isinstance(source, Path):
         yield from _file(source, needs)
     else:
@@ -90,15 +81,18 @@ def sheets(source: Any, needs: Needs) -> Iterator[Sheet]:
 def _file(path: Path, needs: Needs) -> Iterator[Sheet]:
     kind, stem = _kind(path), _uncompressed(path).stem
     if kind in _REFUSED:
-        raise LogsError(f"{path}: {kind} files are not read; save it as CSV, Parquet or npz")
-    if not (path.is_dir() or kind in (*_PARQUET, *_HDF5, ".npz")):
-        yield from delimited.read(path, stem, needs.wanted, needs.as_text)
+        raise LogsError(f"{path}: {kind} files are not read; save it as CSV, xlsx, Parquet or npz")
+    if not (path.is_dir() or kind in _BINARY):
+        yield from delimited.read(path, stem, needs)
         return
     with _reading(path):
         if data := _minari_data(path):
             arrays, stem = _minari(data), data.resolve().parent.name
         elif kind in _PARQUET:
             yield from _parquet(path, stem)
+            return
+        elif kind == ".xlsx":
+            yield from _workbook(path, stem, needs)
             return
         elif kind in _HDF5:
             with _extra("h5py", "hdf5").File(path, "r") as file:
@@ -108,6 +102,24 @@ def _file(path: Path, needs: Needs) -> Iterator[Sheet]:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 arrays = dict(archive)
     yield _from_arrays(arrays, str(path), stem, needs)
+
+
+def _workbook(path: Path, stem: str, needs: Needs) -> Iterator[Sheet]:
+    """The one worksheet that has the header, read as the CSV that it would be saved as."""
+    pages = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    found, failures = {}, []
+    for name, page in pages.items():
+        text = io.StringIO(page.to_csv(header=False, index=False), None)
+        sheets = delimited.parse(text, str(path), stem, needs)
+        try:
+            found[name] = itertools.chain([next(sheets)], sheets)
+        except LogsError as error:
+            failures.append(error)
+    if len(found) > 1:
+        raise LogsError(f"{path} has logs in the worksheets {list(found)}; keep them in one")
+    if not found:
+        raise failures[0]
+    return (replace(sheet, unit="row") for sheet in found.popitem()[1])
 
 
 def _parquet(path: Path, stem: str) -> Iterator[Sheet]:
@@ -123,6 +135,8 @@ def _parquet(path: Path, stem: str) -> Iterator[Sheet]:
 
 def _group(group: Any) -> dict[str, Any]:
     """An HDF5 group's arrays, less the bulky extras that simulators record."""
+    for name in (name for name, item in group.items() if item is None):
+        raise ValueError(f"{name!r} is a link to something that is not there")
     return {
         name: _group(item) if hasattr(item, "keys") else np.asarray(item[()])
         for name, item in group.items()
@@ -219,6 +233,8 @@ def _reading(source: object) -> Iterator[None]:
         KeyError,
         EOFError,
         ImportError,
+        MemoryError,
+        RuntimeError,
         zipfile.BadZipFile,
         zlib.error,
     ) as error:

@@ -1,0 +1,81 @@
+"""The package's public names."""
+
+from gtdella_jax import control, ella, envs, features, shrinkage, td
+from gtdella_jax._version import __version__
+from gtdella_jax.assess import evaluate
+from gtdella_jax.errors import (
+    InputError,
+    LogsError,
+    ModelFileError,
+    SettingError,
+    TaskError,
+    TaskWarning,
+)
+from gtdella_jax.learn import (
+    GTD0,
+    Descent,
+    adapt,
+    change_model,
+    fit,
+    forget,
+    join,
+    load_model,
+    quadratic,
+    update,
+)
+from gtdella_jax.logs import Logs, from_arrays, from_chunks
+from gtdella_jax.logs.read import collect, read_logs
+from gtdella_jax.model import (
+    Model,
+    average_value,
+    interval,
+    parameters,
+    predict,
+    save_model,
+    summary,
+)
+from gtdella_jax.runtime.checkpoints import Checkpoints
+from gtdella_jax.runtime.monitor import Monitor
+from gtdella_jax.status import Status
+
+__all__ = [
+    "GTD0",
+    "Checkpoints",
+    "Descent",
+    "InputError",
+    "Logs",
+    "LogsError",
+    "Model",
+    "ModelFileError",
+    "Monitor",
+    "SettingError",
+    "Status",
+    "TaskError",
+    "TaskWarning",
+    "__version__",
+    "adapt",
+    "average_value",
+    "change_model",
+    "collect",
+    "control",
+    "ella",
+    "envs",
+    "evaluate",
+    "features",
+    "fit",
+    "forget",
+    "from_arrays",
+    "from_chunks",
+    "interval",
+    "join",
+    "load_model",
+    "parameters",
+    "predict",
+    "quadratic",
+    "read_logs",
+    "save_model",
+    "shrinkage",
+    "summary",
+    "td",
+    "update",
+]

@@ -1,0 +1,89 @@
+"""Files that other libraries write themselves. `pip install ".[libraries]"` adds the large ones."""
+
+import gymnasium
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gtdella_jax as gj
+
+from .reference import transitions
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+class Counter(gymnasium.Env):
+    """The state counts the steps. Every other episode ends at 3, and the rest are cut at 4."""
+
+    observation_space = gymnasium.spaces.Box(0, 9, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+    episodes = 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count, self.episodes = 0, self.episodes + 1
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.count += 1
+        ended = self.count == 3 and self.episodes % 2 == 1
+        return np.float32([self.count]), float(self.count), ended, self.count == 4, {}
+
+
+def assert_true(logs, rows):
+    found = np.concatenate(list(transitions(logs).values()))
+    obs, reward, next_obs, discount = found[:, :4].T
+    assert len(found) == rows
+    assert_allclose(reward, obs + 1)
+    assert_allclose(next_obs[discount > 0], obs[discount > 0] + 1)
+    assert set(obs[discount == 0]) == {2}
+
+
+@pytest.mark.parametrize(
+    ("mode", "layout", "finals", "rows"),
+    [
+        ("NextStep", "gymnasium-vector", False, 2 * 11),
+        ("SameStep", "gymnasium-vector", True, 2 * 14),
+        # Without the final observations, a step at a time limit has no successor.
+        ("SameStep", "gymnasium-vector", False, 2 * 12),
+        ("SameStep", "gymnasium-same-step", False, 2 * 12),
+    ],
+)
+def test_gymnasiums_vector_environments(mode, layout, finals, rows):
+    envs = gymnasium.vector.SyncVectorEnv([Counter] * 2, autoreset_mode=mode)
+    obs, steps, last = envs.reset()[0], [], []
+    for _ in range(14):
+        next_obs, *outcome, info = envs.step([0, 0])
+        steps.append((obs, obs := next_obs, *outcome))
+        last.append(np.stack(info.get("final_obs", next_obs)))
+    names = "obs", "next_obs", "reward", "terminated", "truncated"
+    arrays = dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True))
+    np.savez("logs.npz", **arrays | ({"final_obs": last} if finals else {}))
+    assert_true(gj.read_logs("logs.npz", gamma=0.5, layout=layout), rows)
+
+
+@pytest.mark.parametrize("in_dict", [False, True])
+@pytest.mark.parametrize(("size", "rows"), [(1000, 100), (30, 30)])
+def test_stable_baselines3s_replay_buffers(size, rows, in_dict):
+    sb3, env = pytest.importorskip("stable_baselines3"), Counter()
+    if in_dict:
+        space = gymnasium.spaces.Dict({"count": env.observation_space})
+        env = gymnasium.wrappers.TransformObservation(env, lambda x: {"count": x}, space)
+    policy = "MultiInputPolicy" if in_dict else "MlpPolicy"
+    buffer = sb3.DQN(policy, env, buffer_size=size, learning_starts=999).learn(100).replay_buffer
+    assert_true(gj.read_logs(buffer, gamma=0.5), rows)
+    if not in_dict:
+        names = ["observations", "next_observations", "rewards", "dones", "timeouts", "pos", "full"]
+        np.savez("logs.npz", **{name: getattr(buffer, name) for name in names})
+        assert_true(gj.read_logs("logs.npz", gamma=0.5), rows)
+
+
+def test_d3rlpys_datasets():
+    d3rlpy, counts = pytest.importorskip("d3rlpy"), np.tile([0, 1, 2, 0, 1, 2, 3], 6)
+    ends = np.arange(42) % 7
+    dataset = d3rlpy.dataset.MDPDataset(
+        counts[:, None].astype("f"), counts[:, None] % 2, counts + 1.0, ends == 2, ends == 6
+    )
+    with open("logs.h5", "w+b") as file:
+        dataset.dump(file)
+    assert_true(gj.read_logs("logs.h5", gamma=0.5), dataset.transition_count)
