@@ -50,6 +50,7 @@ def assert_true(logs, rows):
     ],
 )
 def test_gymnasiums_vector_environments(mode, layout, finals, rows):
+    pytest.importorskip("gymnasium", "1.1")
     envs = gymnasium.vector.SyncVectorEnv([Counter] * 2, autoreset_mode=mode)
     obs, steps, last = envs.reset()[0], [], []
     for _ in range(14):

@@ -46,7 +46,7 @@ class Missing:
             return None
         coded = large & allowed
         coded[coded] = np.isin(values[coded].astype(np.float32), _USUAL.astype(np.float32))
-        for j in np.flatnonzero(coded.any(0)):
+        for j in np.flatnonzero(coded.any(0)).tolist():
             found, others = values[coded[:, j], j], values[~coded[:, j], j]
             far = found < 0  # with nothing to compare, only a negative one is sure
             if len(others := others[~np.isnan(others)]):

@@ -101,12 +101,10 @@ def _from_texts(cells: np.ndarray, pattern: str | None) -> Times:
 
 def from_parts(parts: Mapping[str, np.ndarray], pattern: str | None) -> Times:
     """From several columns by name: a date or a year, then ever smaller parts."""
-    import pandas as pd
-
     (name, first), *rest = parts.items()
     if pattern or any(cells.dtype.kind not in "iuf" for _, cells in rest):
-        texts = [pd.Series(cells).astype(str) for cells in parts.values()]
-        return from_values(texts[0].str.cat(texts[1:], " "), pattern)
+        rows = zip(*(cells.astype(str) for cells in parts.values()), strict=True)
+        return from_values(list(map(" ".join, rows)), pattern)
     start = from_values(first)
     if ((start.value >= _FIRST_YEAR) & (start.value < _LAST_YEAR)).all():
         (name, second), *rest = rest

@@ -10,8 +10,8 @@ _TAILS = np.array([2.0, 2.5, 3, 4, 6, 10, 30, 100])
 # Held-out returns show the features' share of their error only to about this, so it is never less.
 _LEAST_SHARE = 0.06
 # Under drift the held-out rows are one stretch of time, which also chose the network. On real logs
-# the stretches that followed had up to about this many times their squared error.
-_UNDER_DRIFT = 2.0
+# the stretches that followed had about this many times their squared error.
+_UNDER_DRIFT = 1.7
 
 
 def calibrate(findings: Findings, discounts: np.ndarray, drifts: bool) -> tuple[np.ndarray, float]:

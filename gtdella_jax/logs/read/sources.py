@@ -70,8 +70,8 @@ def sheets(source: Any, needs: Needs, number: int = 0) -> Iterator[Sheet]:
             arrays = layouts.from_episodes(map(vars, source.iterate_episodes()))
         yield _from_arrays(arrays, source.id, source.id, needs)
     elif isinstance(source, Mapping) or hasattr(source, "dones"):  # or a replay buffer
-        arrays = source if isinstance(source, Mapping) else vars(source)
-        yield _from_arrays(arrays, "the arrays", str(number), needs)
+        given = source if isinstance(source, Mapping) else vars(source)
+        yield _from_arrays(given, "the arrays", str(number), needs)
     elif isinstance(source, Path):
         yield from _file(source, needs)
     else:
