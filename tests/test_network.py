@@ -97,6 +97,14 @@ def test_fading_does_not_depend_on_how_rows_are_cut_into_updates(model):
     assert gj.summary(pieces, 50)[0].rows == 100
 
 
+@pytest.mark.parametrize("n", [2, 9])
+def test_tiny_logs_give_the_rewards_level_and_claim_little(brief, rows, n):
+    tiny = select_rows(rows, np.s_[:n]) | {"reward": np.ones(n)}
+    value, low, high = gj.interval(gj.fit(gj.from_arrays(**tiny), "network"), 0, tiny["obs"][:1])
+    assert value == pytest.approx(5, rel=0.1)
+    assert high - low > 0.5
+
+
 def test_forget_says_what_the_network_still_holds(model):
     with pytest.warns(gj.TaskWarning, match="network is unchanged.* fit a new model"):
         assert "3" not in gj.forget(model, 3).tasks

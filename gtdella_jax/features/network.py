@@ -15,13 +15,14 @@ from gtdella_jax.features.discrete import indicators
 class Network(FeatureMap):
     """φ = (the shared value, a constant, basis functions). `fit(logs, "network")` trains one.
 
-    A numeric column is clipped, standardised and passed through arcsinh, and comes with learned
+    A numeric column is clipped, standardised and passed through arcsinh, and may come with learned
     sines and cosines. Two SiLU layers follow, beside a linear path from the columns.
 
     Attributes:
         levels: The values of each column of labels, and None for each numeric one.
         low, high, centre, scale: How the numeric columns are clipped and standardised.
-        frequencies, loudness: [column, wave]: the waves, and the logs of their amplitudes.
+        waved: Which of them come with waves.
+        frequencies, loudness: [waved column, wave]: the waves, and the logs of their amplitudes.
         first, second, head: The layers' matrices, each with its bias as a last row.
         gains: The sizes of the first two features, which set how far a task may scale and shift
             the shared value.
@@ -41,6 +42,7 @@ class Network(FeatureMap):
     high: Any
     centre: Any
     scale: Any
+    waved: Any
     frequencies: Any
     loudness: Any
     first: Any
@@ -93,7 +95,7 @@ class Network(FeatureMap):
             return jnp.matmul(joined, weights[:-1], precision=precision) + weights[-1:]
 
         squashed = jnp.arcsinh(inputs)
-        phases = squashed[:, : len(frequencies), None] * frequencies[None]
+        phases = squashed[:, jnp.asarray(self.waved).astype(int), None] * frequencies[None]
         phases = phases.reshape(len(inputs), frequencies.size)
         loudness = jnp.exp(jnp.asarray(self.loudness, dtype)).reshape(1, -1)
         waves = loudness * jnp.sin(phases), loudness * jnp.cos(phases)

@@ -175,7 +175,8 @@ def _by_column(asked: Boxed | None, logs: Logs, default: bool) -> FeatureMap:
         asked = RBF(_GRID.get(n, 2))
         if default and n not in _GRID:
             asked = Polynomial(2 if n <= 50 else 1, interactions=n <= 12)
-    knots = [_knots(*x) for x in zip(found.sample.T, low, high, strict=True)]
+    octiles = np.quantile(found.sample, np.arange(1, 8) / 8, 0).T
+    knots = [_knots(*x) for x in zip(octiles, low, high, strict=True)]
     rest = replace(asked, low=low, high=high, knots=knots if default and any(knots) else None)
     if not categorical:
         return rest
@@ -195,9 +196,8 @@ def _few_valued(levels: list[np.ndarray | None], rows: int) -> set[int]:
     return {j for j, values in varying.items() if values is not None and categorical(values)}
 
 
-def _knots(sample: np.ndarray, low: float, high: float) -> list[float] | None:
+def _knots(octiles: np.ndarray, low: float, high: float) -> list[float] | None:
     """Quantiles to stretch a column by, if its middle half fills under a twentieth of its range."""
-    inner = np.unique(np.quantile(sample, np.arange(1, 8) / 8))
-    inner = inner[(low < inner) & (inner < high)]
-    crowded = np.ptp(np.quantile(sample, [0.25, 0.75])) < (high - low) / 20
+    inner = np.unique(octiles[(low < octiles) & (octiles < high)])
+    crowded = octiles[5] - octiles[1] < (high - low) / 20
     return [low, *inner.tolist(), high] if crowded and len(inner) else None

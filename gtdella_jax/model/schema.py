@@ -44,8 +44,8 @@ SETTINGS = {
     "per-action": _keys("rest actions"),
     "custom": _keys("function probes outputs"),
     "network": _keys(
-        "levels low high centre scale frequencies loudness first second head gains mean "
-        "trace_decay rates shares tasks usual_error variances tails"
+        "levels low high centre scale waved frequencies loudness first second head gains "
+        "mean trace_decay rates shares tasks usual_error variances tails"
     ),
     "shrinkage": {},
     "learned": {},

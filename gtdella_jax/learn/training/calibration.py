@@ -9,6 +9,7 @@ _LEVELS = np.array([0.5, 0.9, 0.99])
 _TAILS = np.array([2.0, 2.5, 3, 4, 6, 10, 30, 100])
 # Held-out returns show the features' share of their error only to about this, so it is never less.
 _LEAST_SHARE = 0.06
+_BY_HEART = 100
 # Under drift the held-out rows are one stretch of time, which also chose the network. On real logs
 # the stretches that followed had about this many times their squared error.
 _UNDER_DRIFT = 1.7
@@ -23,6 +24,8 @@ def calibrate(findings: Findings, discounts: np.ndarray, drifts: bool) -> tuple[
     if (found := findings.outcome) is None:
         # With no returns the two cannot be told apart, so all of the TD error may be the features'.
         misfit = findings.usual_error / max(1 - (discounts**2).mean(), 1e-3)
+        # And a network can learn few rows by heart, so their errors are taken as the returns' own.
+        misfit += min(_BY_HEART / len(discounts), 1) ** 2 / findings.usual_spread
         return np.array([findings.code_variance, misfit, 0]), _TAILS[-1]
     weights = found.weights / np.bincount(found.trial, found.weights)[found.trial]
 

@@ -22,6 +22,8 @@ from gtdella_jax.runtime.threads import serial_blas
 _FEWEST_ROWS = 2000
 # A task whose rewards are this many times the median task's is corrupt, and is not trained on.
 _GROSS = 1e3
+# Sines are most of a step's work, and on a useless column they only help to learn noise.
+_WAVED = 12
 _RIDGES = np.geomspace(0.1, 1e4, 6)
 
 Features = Callable[[np.ndarray], np.ndarray]
@@ -39,9 +41,11 @@ def learned(
         return None
     frame = _frame(logs, tape, bounds)
     # Without returns, the rewards times the horizon give their size.
-    returns = tape.returns(0 * tape.reward) / np.maximum(tape.observed, 1 - tape.discount.mean())
+    ending = nonzero(1 - tape.discount[tape.real].mean())
+    returns = tape.returns(0 * tape.reward) / np.maximum(tape.observed, ending)
     level, scale = returns[tape.real].mean(), returns[tape.real].std()
-    scale = max(scale, 1e-3 * abs(level)) or 1.0
+    # Equal returns, or very few, show no spread of their own.
+    scale = max(scale, abs(level) * max(1e-3, 1 / tape.real.sum())) or 1.0
     reward = tape.real * (tape.reward - level * (1 - tape.discount)) / scale
     inputs = in_runs(_standardised, frame, tape.obs).astype(np.float32)
     # Adam's noise is far above float32's, so training uses that whatever the model does.
@@ -94,11 +98,24 @@ def _frame(logs: Logs, tape: Tape, bounds: np.ndarray) -> Network:
         high=high + (high - low),
         centre=states.mean(0),
         scale=np.where(low < high, nonzero(states.std(0)), 1),
+        waved=_telling(states, tape.returns(0 * tape.reward)),
         trace_decay=0,
         rates=0,
         shares=0,
         **blank,
     )
+
+
+def _telling(states: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """The `_WAVED` columns whose quantiles explain most of the returns."""
+
+    def explained(column: np.ndarray) -> float:
+        bins = np.searchsorted(np.quantile(column, np.linspace(0, 1, 32)), column)
+        return (np.bincount(bins, returns - returns.mean()) ** 2 / nonzero(np.bincount(bins))).sum()
+
+    if states.shape[1] <= _WAVED:
+        return np.arange(states.shape[1])
+    return np.sort(np.argsort([explained(column) for column in states.T])[-_WAVED:])
 
 
 def _rival_scores(survey: Survey, phi: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -96,7 +96,7 @@ class Trainer:
     ) -> None:
         self.survey, self._monitor = Survey(tape), monitor
         numeric, nothing = len(frame.low), Findings(np.zeros(len(tape.real)), 1.0, None)
-        weights = parameters.start(numeric, tape.obs.shape[1], seed)
+        weights = parameters.start(len(frame.waved), tape.obs.shape[1], seed)
         state = _State(weights, weights, jax.tree.map(np.asarray, _begin(weights)))
         # Where the states alone do not show drift, both assumptions race on the held-out rows.
         assumptions = [True] if tape.moves else [False, True] if self.survey.trials else [False]
@@ -120,7 +120,9 @@ class Trainer:
         for _ in range(2):
             runs = [run.advanced(self.survey, cuts, np.ones(_CHECK_EVERY)) for run in runs]
         best = run = min(runs, key=lambda run: run.score)
-        while run.steps < min(_MOST_STEPS, best.steps + max(_PATIENCE, best.steps // 2)):
+        # With no returns to stop by, small logs get few steps, so as not to be learned by heart.
+        most = _MOST_STEPS if self.survey.trials else min(_MOST_STEPS, tape.real.sum() // 4)
+        while run.steps < min(most, best.steps + max(_PATIENCE, best.steps // 2)):
             self._monitor.reached(run.steps, None)
             run = run.advanced(self.survey, cuts, np.ones(_CHECK_EVERY))
             best = run if run.score <= best.score else best

@@ -59,6 +59,7 @@ class Findings(NamedTuple):
     usual_error: float
     outcome: Outcome | None
     code_variance: float = 0.0
+    usual_spread: float = 1.0
 
     @property
     def scores(self) -> np.ndarray:
@@ -147,7 +148,7 @@ class Survey:
         settled = (len(network.mean) - (whole.spread**2).sum((1, 2))).clip(0)
         variance = float(np.median((whole.code**2).sum(1) / (settled + 1e-6) / whole.error))
         if not self.trials:
-            return Findings(values, usual, None, variance)
+            return Findings(values, usual, None, variance, float(np.median(spread[tape.real])))
         returns, outcomes = tape.returns(values), []
         noise = tape.onward(errors**2, tape.discount * np.minimum(tape.ratio, 1) ** 2)
         for i, trial in enumerate(self.trials):

@@ -17,21 +17,21 @@ MATRICES = ("first", "second", "head")
 _PACE = 5.0
 
 
-def start(numeric: int, inputs: int, seed: int) -> Weights:
-    """Random weights for this many numeric columns among the standardised inputs."""
+def start(waved: int, inputs: int, seed: int) -> Weights:
+    """Random weights for this many standardised inputs, of which some have waves."""
     rng = np.random.default_rng(seed)
 
     def layer(rows: int, columns: int, size: float, fan: int) -> np.ndarray:
         return np.vstack([rng.normal(0, size / fan**0.5, (rows, columns)), np.zeros(columns)])
 
-    first = inputs + 2 * _WAVES * numeric
+    first = inputs + 2 * _WAVES * waved
     head = layer(_WIDTH + 2 * inputs, _FEATURES, 0.3, _WIDTH + 2 * inputs)
     head[:, :2] /= 10
     octaves = 0.75 * 2.0 ** np.arange(_WAVES)
     found = {
-        "frequencies": octaves * rng.lognormal(0, 0.2, (numeric, _WAVES)),
+        "frequencies": octaves * rng.lognormal(0, 0.2, (waved, _WAVES)),
         # Higher waves start quieter, so that they are used only where the returns ask for them.
-        "loudness": np.tile(-0.2 * (1 + np.arange(_WAVES)), (numeric, 1)) / _PACE,
+        "loudness": np.tile(-0.2 * (1 + np.arange(_WAVES)), (waved, 1)) / _PACE,
         "first": layer(first, _WIDTH, 1, first),
         "second": layer(_WIDTH, _WIDTH, 1.5, _WIDTH),
         "head": head,

@@ -69,6 +69,10 @@ class Sheet:
             places.setdefault(key(name), []).append(i)
         return places
 
+    @functools.cached_property
+    def _columns(self) -> list[pd.Series]:
+        return [column for _, column in self.cells.items()]
+
     @property
     def listing(self) -> str:
         """The columns' names, for messages."""
@@ -105,7 +109,7 @@ class Sheet:
             raise LogsError(f"{self.source} has no column {name!r}; it has {self.listing}")
         if len(places) > 1:
             raise LogsError(f"{self.source} has {len(places)} columns named {name!r}")
-        return self.cells.iloc[:, places[0]]
+        return self._columns[places[0]]
 
     def distinct(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Each row's index among a column's texts, which have no spaces around them."""
@@ -173,7 +177,7 @@ class Sheet:
     @functools.cached_property
     def _common_mark(self) -> str | None:
         shown = set(self.marks.by_column.values())
-        for i, (_, column) in enumerate(self.cells.items()):
+        for i, column in enumerate(self._columns):
             if column.dtype.kind == "f" and (column % 1 > 0).any():
                 shown.add(".")
             elif column.dtype.kind == "O" and i not in self.marks.keys:
