@@ -1,6 +1,6 @@
 """The package's public names."""
 
-from gtdella_jax import control, ella, envs, features, shrinkage, td
+from gtdella_jax import control, ella, envs, features, network, shrinkage, td
 from gtdella_jax._version import __version__
 from gtdella_jax.assess import evaluate
 from gtdella_jax.errors import (
@@ -69,6 +69,7 @@ __all__ = [
     "interval",
     "join",
     "load_model",
+    "network",
     "parameters",
     "predict",
     "quadratic",

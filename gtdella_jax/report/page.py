@@ -93,7 +93,7 @@ def _values(lines: Sequence[TaskSummary], sound: Sequence[TaskSummary]) -> str:
     )
     return (
         "<h2>Values by task</h2><p>The discounted sum of future rewards, averaged over each task's "
-        "logged states. Intervals cover sampling error, and not the features' approximation error. "
+        "logged states. The interval is for the sampling error of that average. "
         "Mean, Basis and Own are the shares of a task's values that come from the library's mean, "
         f"its basis, and the task's own residual.</p>"
         f'<div class="charts">{spread}</div>{_table(headings, map(row, lines))}{remarks}'
@@ -121,6 +121,7 @@ def _slices(model: Model) -> Iterator[_Slice]:
     for j in varying[:_PLOTTED_COLUMNS]:
         texts, (low, _, high) = sorted(columns.labels[j]), columns.ranges[j]
         x = np.arange(len(texts)) if texts else np.linspace(low, high, 41)
+        x = np.mean(columns.seen[j], 1) if len(columns.seen[j]) > 1 and not texts else x
         states = np.tile(middle, (len(x), 1))
         states[:, j] = labels.encode(texts, {}) if texts else x
         yield _Slice(columns.names[j] if columns.names else f"column {j}", x, texts, states)
