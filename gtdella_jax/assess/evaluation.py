@@ -5,7 +5,9 @@ e = b − Aθ₀ at any θ₀, whose mean is A(θ* − θ₀). So with a referen
 product of θ's gaps to two blocks' estimates is its squared error, for the blocks' noise cancels.
 """
 
+import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ import numpy as np
 from gtdella_jax import td
 from gtdella_jax._numerics import nonzero, take
 from gtdella_jax.errors import LogsError, SettingError
-from gtdella_jax.features import FeatureMap
+from gtdella_jax.features import FeatureMap, Network
 from gtdella_jax.learn import fit
 from gtdella_jax.learn.method import Method
 from gtdella_jax.learn.passes import Pass, fold
@@ -89,16 +91,18 @@ def evaluate(
     earlier = {name: [parts.Span(name, 0, cuts.get(name, n))] for name, n in lengths.items()}
     model = fit(parts.select(logs, earlier), features, **settings)
     names = [name for name in cuts if not model.tasks[name].status.failed]
-    later = _held_out(model, logs, {name: (cuts[name], lengths[name]) for name in names})
-
-    earlier_pool = functools.reduce(td.merge, (task.moments for task in model.tasks.values()))
-    whole = {
-        name: functools.reduce(td.merge, later[name], model.tasks[name].moments) for name in names
-    }
+    scorer = _scorer(model)
+    trained = _summed(scorer, logs, {name: [0, span.stop] for name, [span] in earlier.items()})
+    later = _summed(
+        scorer, logs, {x: np.linspace(cuts[x], lengths[x], _BLOCKS + 1).astype(int) for x in names}
+    )
+    sound = (own for name, [own] in trained.items() if not model.tasks[name].status.failed)
+    earlier_pool = functools.reduce(td.merge, sound)
+    whole = {name: functools.reduce(td.merge, trained[name] + later[name]) for name in names}
     pool = functools.reduce(td.merge, whole.values())
     thetas = np.array(
         [
-            [theta, *_baselines(model.tasks[name].moments, earlier_pool)]
+            [theta, *_baselines(trained[name][0], earlier_pool)]
             for name, theta in zip(names, parameters(model, names).theta, strict=True)
         ]
     )
@@ -117,12 +121,23 @@ def evaluate(
     )
 
 
-def _held_out(model: Model, logs: Logs, ranges: dict[str, tuple[int, int]]) -> dict[str, list]:
-    """The moments of each task's held-out blocks."""
-    spans = {}
-    for name, (start, stop) in ranges.items():
-        edges = np.linspace(start, stop, _BLOCKS + 1).astype(int).tolist()
-        spans[name] = [parts.Span(f"{i}:{name}", *edges[i : i + 2]) for i in range(_BLOCKS)]
+def _scorer(model: Model) -> Model:
+    """The model with the traces and fading of the fixed point that values are scored against."""
+    # A network is trained toward λ-returns, which its features' TD(0) solution may be far from.
+    # Importance ratios would make such long traces too noisy.
+    on_policy = all(x.moments.effective_rows > 0.99 * x.moments.rows for x in model.tasks.values())
+    learned = isinstance(model.features, Network) and model.has_prior and on_policy
+    return dataclasses.replace(model, trace_decay=0.9 if learned else model.trace_decay, fading=0.0)
+
+
+def _summed(model: Model, logs: Logs, edges: dict[str, Any]) -> dict[str, list]:
+    """The moments of each task's rows between each two of its edges."""
+    spans = {
+        name: [
+            parts.Span(f"{i}:{name}", *map(int, x)) for i, x in enumerate(itertools.pairwise(own))
+        ]
+        for name, own in edges.items()
+    }
     names = [span.name for own in spans.values() for span in own]
     blank, how = (
         model.tasks.take(np.full(len(names), PADDING), "moments"),
@@ -130,7 +145,8 @@ def _held_out(model: Model, logs: Logs, ranges: dict[str, tuple[int, int]]) -> d
     )
     with model.compute.scope():
         sums = fold(model, parts.select(logs, spans), names, blank, how, Monitor()).moments
-    return {x: [take(sums, _BLOCKS * t + i) for i in range(_BLOCKS)] for t, x in enumerate(spans)}
+    places = itertools.count()
+    return {name: [take(sums, next(places)) for _ in own] for name, own in spans.items()}
 
 
 def _means(sums: td.Moments) -> list[np.ndarray]:

@@ -40,5 +40,8 @@ def parsed(texts: pd.Series, mark: str) -> tuple[np.ndarray, np.ndarray]:
         wrong = texts.str.contains(separators) & ~grouped
         texts = texts.str.replace(separators, "", regex=True).mask(wrong, "wrong")
     texts = texts.str.replace(mark, ".")
-    bad = pd.to_numeric(texts, "coerce").isna() & (texts != "nan")
-    return texts.mask(bad, "nan").to_numpy(float), bad.to_numpy()
+    try:
+        return texts.to_numpy(float), np.zeros(len(texts), bool)
+    except ValueError:
+        values = pd.to_numeric(texts, "coerce")
+        return values.to_numpy(float), (values.isna() & (texts != "nan")).to_numpy()
