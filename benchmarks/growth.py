@@ -63,8 +63,8 @@ def long(rows: int) -> str:
             obs = rng.random((250_000, 2))
             yield {"task": np.arange(250_000) // 5000, "obs": obs, "reward": obs[:, 0]}
 
-    run = timed(lambda: gj.fit(gj.from_chunks(source, gamma=0.9), "rbf:4"), 0)
-    return f"Default fit, d = 16, {rows:,} rows streamed | {peak_gb():.2f} GB, {run.seconds:.0f} s"
+    run = timed(lambda: gj.fit(gj.from_chunks(source, gamma=0.9), "network"), 0)
+    return f"Fit of a network, {rows:,} rows streamed | {peak_gb():.2f} GB, {run.seconds:.0f} s"
 
 
 def reading(rows: int) -> str:
@@ -82,7 +82,7 @@ def reading(rows: int) -> str:
 def command() -> str:
     words = "fit logs.csv --task room --obs inside,outside --reward cost --gamma 0.9 -o model.npz"
     with tempfile.TemporaryDirectory() as folder:
-        write_csv(Path(folder, "logs.csv"), rooms.COLUMNS, rooms.simulate(10, 100))
+        write_csv(Path(folder, "logs.csv"), rooms.COLUMNS, rooms.simulate(30, 168))
         plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
         run = functools.partial(
             subprocess.run,
@@ -92,8 +92,8 @@ def command() -> str:
             check=True,
             capture_output=True,
         )
-        warm, extra, _ = timed(lambda: run().returncode, 3)
-    return f"A small `gtdella fit`: first; later | {warm + extra:.1f} s; {warm:.1f} s"
+        warm, extra, _ = timed(lambda: run().returncode, 1)
+    return f"The README's `gtdella fit`, which trains a network: first; later | {warm + extra:.1f} s; {warm:.1f} s"
 
 
 def float32(name: str) -> str:

@@ -182,7 +182,7 @@ def _misfit(pooled: Pool) -> Array:
     """The features' squared error over δ², less what chance would give exact features.
 
     Trajectories show it in their returns. Lone transitions show only the part of δ that the state
-    predicts, which may add up along a path or cancel, so it counts for √(steps) of them.
+    predicts, which may add up along a path or cancel, so its steps count as independent.
     """
     means = pooled.means
     steps, chance = (
@@ -191,7 +191,7 @@ def _misfit(pooled: Pool) -> Array:
     )
     echo = means.echo - 2 * steps**1.5 * square_root(chance)
     likeness = means.likeness - square_root(chance + 1 / nonzero(COMPARED * pooled.tasks))
-    return jnp.maximum(jnp.maximum(echo, likeness * steps**0.5), 0)
+    return jnp.maximum(jnp.maximum(echo, likeness * steps), 0)
 
 
 def _white_frame(c: Array) -> tuple[Array, Array, Array]:
