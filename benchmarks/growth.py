@@ -93,7 +93,7 @@ def command() -> str:
             capture_output=True,
         )
         warm, extra, _ = timed(lambda: run().returncode, 1)
-    return f"The README's `gtdella fit`, which trains a network: first; later | {warm + extra:.1f} s; {warm:.1f} s"
+    return f"The README's `gtdella fit`: first; later | {warm + extra:.1f} s; {warm:.1f} s"
 
 
 def float32(name: str) -> str:

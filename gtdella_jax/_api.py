@@ -2,7 +2,7 @@
 
 from gtdella_jax import control, ella, envs, features, network, shrinkage, td
 from gtdella_jax._version import __version__
-from gtdella_jax.assess import evaluate
+from gtdella_jax.assess import backtest, evaluate, suggest
 from gtdella_jax.errors import (
     InputError,
     LogsError,
@@ -16,6 +16,7 @@ from gtdella_jax.learn import (
     Descent,
     adapt,
     change_model,
+    describe,
     fit,
     forget,
     join,
@@ -55,9 +56,11 @@ __all__ = [
     "__version__",
     "adapt",
     "average_value",
+    "backtest",
     "change_model",
     "collect",
     "control",
+    "describe",
     "ella",
     "envs",
     "evaluate",
@@ -76,6 +79,7 @@ __all__ = [
     "read_logs",
     "save_model",
     "shrinkage",
+    "suggest",
     "summary",
     "td",
     "update",

@@ -92,7 +92,8 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(run, method):
     Page().feed(Path("report.html").read_text(encoding="utf-8"))
     assert {*IDS, *COLUMNS, "The codes"} <= texts
     assert "path" in tags
-    assert not {"script", "b", "link", "src", "href"} & (tags | attributes)
+    assert not {"b", "link", "src", "href"} & (tags | attributes)
+    assert Path("report.html").read_text(encoding="utf-8").count("<script") == 1  # the table's own
 
 
 def test_simulated_history_goes_on_and_no_file_is_replaced(run):

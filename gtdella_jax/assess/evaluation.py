@@ -7,32 +7,29 @@ product of θ's gaps to two blocks' estimates is its squared error, for the bloc
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gtdella_jax import td
-from gtdella_jax._numerics import nonzero, take
+from gtdella_jax.assess.baselines import means, ridge_for, solutions, summed
+from gtdella_jax.assess.futures import runs_to_failure
 from gtdella_jax.errors import LogsError, SettingError
 from gtdella_jax.features import FeatureMap, Network
 from gtdella_jax.learn import fit
-from gtdella_jax.learn.method import Method
-from gtdella_jax.learn.passes import Pass, fold
 from gtdella_jax.logs import Logs, parts, require_logs
 from gtdella_jax.model import Model, parameters
-from gtdella_jax.runtime.batching import PADDING
-from gtdella_jax.runtime.monitor import Monitor
 
 _BLOCKS = 4
-_RIDGES = 10.0 ** np.arange(-8, 1)
 # In a task's reference, the pool counts as this many rows a feature.
 _POOL_ROWS = 10
 _REFERENCE_RIDGE = 1e-4
 _RESAMPLES = 2000
 # Resampling fewer tasks than this cannot support a verdict.
-_FEWEST_TASKS = 6
+FEWEST_TASKS = 6
+# Errors within this share of each other, or both under the second share of the values, are alike.
+_ALIKE, _NEGLIGIBLE = 0.03, 1e-3
 
 
 class Score(NamedTuple):
@@ -88,21 +85,25 @@ def evaluate(
     cuts = {name: n - int(n * holdout) for name, n in lengths.items() if n * holdout >= _BLOCKS}
     if len(cuts) < 2:
         raise LogsError(f"evaluating needs two tasks with {_BLOCKS / holdout:.0f} rows or more")
-    earlier = {name: [parts.Span(name, 0, cuts.get(name, n))] for name, n in lengths.items()}
+    given = {name: (0, cuts.get(name, n)) for name, n in lengths.items()}
+    held = {name: (cut, lengths[name]) for name, cut in cuts.items()}
+    if runs_to_failure(logs):  # the endings must be learned from, so the first rows are held out
+        given, held = (
+            {x: (lengths[x] - b, lengths[x] - a) for x, (a, b) in y.items()} for y in (given, held)
+        )
+    earlier = {name: [parts.Span(name, *span)] for name, span in given.items()}
     model = fit(parts.select(logs, earlier), features, **settings)
     names = [name for name in cuts if not model.tasks[name].status.failed]
     scorer = _scorer(model)
-    trained = _summed(scorer, logs, {name: [0, span.stop] for name, [span] in earlier.items()})
-    later = _summed(
-        scorer, logs, {x: np.linspace(cuts[x], lengths[x], _BLOCKS + 1).astype(int) for x in names}
-    )
+    trained = summed(scorer, logs, given)
+    later = summed(scorer, logs, {x: np.linspace(*held[x], _BLOCKS + 1).astype(int) for x in names})
     sound = (own for name, [own] in trained.items() if not model.tasks[name].status.failed)
     earlier_pool = functools.reduce(td.merge, sound)
     whole = {name: functools.reduce(td.merge, trained[name] + later[name]) for name in names}
     pool = functools.reduce(td.merge, whole.values())
     thetas = np.array(
         [
-            [theta, *_baselines(trained[name][0], earlier_pool)]
+            [theta, *solutions(trained[name][0], earlier_pool)]
             for name, theta in zip(names, parameters(model, names).theta, strict=True)
         ]
     )
@@ -111,8 +112,11 @@ def evaluate(
     ridged = np.array([judge.apart(x[2:]) for judge, x in zip(judges, thetas, strict=True)])
     best = np.argmin(ridged.mean(0) + 2 * ridged.std(0) / np.sqrt(len(names)))
     thetas = thetas[:, [0, 2 + int(best), 1]]
+    size = np.sqrt(np.vecdot(thetas[:, 0] @ means(pool)[2], thetas[:, 0]).mean())
     return Evaluation(
-        _scores(np.array([judge.together(x) for judge, x in zip(judges, thetas, strict=True)])),
+        _scores(
+            np.array([judge.together(x) for judge, x in zip(judges, thetas, strict=True)]), size
+        ),
         names,
         thetas,
         [name for name in lengths if name not in cuts],
@@ -128,42 +132,6 @@ def _scorer(model: Model) -> Model:
     on_policy = all(x.moments.effective_rows > 0.99 * x.moments.rows for x in model.tasks.values())
     learned = isinstance(model.features, Network) and model.has_prior and on_policy
     return dataclasses.replace(model, trace_decay=0.9 if learned else model.trace_decay, fading=0.0)
-
-
-def _summed(model: Model, logs: Logs, edges: dict[str, Any]) -> dict[str, list]:
-    """The moments of each task's rows between each two of its edges."""
-    spans = {
-        name: [
-            parts.Span(f"{i}:{name}", *map(int, x)) for i, x in enumerate(itertools.pairwise(own))
-        ]
-        for name, own in edges.items()
-    }
-    names = [span.name for own in spans.values() for span in own]
-    blank, how = (
-        model.tasks.take(np.full(len(names), PADDING), "moments"),
-        Pass("Scoring", Method.add_rows),
-    )
-    with model.compute.scope():
-        sums = fold(model, parts.select(logs, spans), names, blank, how, Monitor()).moments
-    places = itertools.count()
-    return {name: [take(sums, next(places)) for _ in own] for name, own in spans.items()}
-
-
-def _means(sums: td.Moments) -> list[np.ndarray]:
-    return [np.asarray(x, float) / float(sums.rows) for x in (sums.sum_a, sums.sum_b, sums.sum_c)]
-
-
-def _ridge(c: np.ndarray) -> np.ndarray:
-    """In proportion to the features' sizes, so that their units do not matter."""
-    return np.diag(nonzero(np.diagonal(c)))
-
-
-def _baselines(own: Any, pool: Any) -> list[np.ndarray]:
-    """The pooled θ, then the task's own under each ridge."""
-    (a, b, _), (pool_a, pool_b, pool_c) = _means(own), _means(pool)
-    ridge = _ridge(pool_c)
-    systems = [(pool_a + _RIDGES[0] * ridge, pool_b), *((a + w * ridge, b) for w in _RIDGES)]
-    return [np.linalg.solve(*system) for system in systems]
 
 
 class _Judge:
@@ -182,27 +150,31 @@ class _Judge:
 
     def _squares(self, thetas: np.ndarray, at: np.ndarray) -> np.ndarray:
         # Ā has the held-out rows too, as they may visit new states.
-        (a, _, c), (pool_a, _, pool_c) = _means(self._whole), _means(self._pool)
+        (a, _, c), (pool_a, _, pool_c) = means(self._whole), means(self._pool)
         weight = float(self._whole.rows) / (float(self._whole.rows) + _POOL_ROWS * len(a))
-        reference = pool_a + weight * (a - pool_a) + _REFERENCE_RIDGE * _ridge(pool_c)
+        reference = pool_a + weight * (a - pool_a) + _REFERENCE_RIDGE * ridge_for(pool_c)
         updates = [(x.sum_b[:, None] - x.sum_a @ at.T) / x.rows for x in self._blocks]
         gaps = (at - thetas).T + np.linalg.solve(reference, np.array(updates, float))
         products = np.einsum("iam,jam->ijm", gaps, (pool_c + weight * (c - pool_c)) @ gaps)
         return products[~np.eye(_BLOCKS, dtype=bool)].mean(0)
 
 
-def _scores(squares: np.ndarray) -> list[Score]:
+def _scores(squares: np.ndarray, size: float) -> list[Score]:
     rng, tasks = np.random.default_rng(0), len(squares)
-    means = np.array([squares[rng.integers(tasks, size=tasks)].mean(0) for _ in range(_RESAMPLES)])
+    resampled = np.array(
+        [squares[rng.integers(tasks, size=tasks)].mean(0) for _ in range(_RESAMPLES)]
+    )
     # Resampling understates the spread of few tasks, by this factor in variance.
-    means = squares.mean(0) + (means - squares.mean(0)) * np.sqrt((tasks + 1) / (tasks - 1))
+    resampled = squares.mean(0) + (resampled - squares.mean(0)) * np.sqrt((tasks + 1) / (tasks - 1))
     scores = []
     for j, method in enumerate(("shared", "alone", "pooled")):
-        errors = [squares[:, j].mean(), *np.quantile(means[:, j], [0.05, 0.95])]
-        low, high = np.quantile(means[:, j] - means[:, 0], [0.05, 0.95]).tolist()
+        errors = [squares[:, j].mean(), *np.quantile(resampled[:, j], [0.05, 0.95])]
+        low, high = np.quantile(resampled[:, j] - resampled[:, 0], [0.05, 0.95]).tolist()
         verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
         excess = float((squares[:, j] - squares[:, 0]).mean())
         error, error_low, error_high = np.sqrt(np.maximum(errors, 0)).tolist()
-        verdict = "" if j == 0 else verdict if tasks >= _FEWEST_TASKS else "unclear"
+        ours = scores[0].error if scores else error
+        differ = abs(error - ours) > max(_ALIKE * max(error, ours), _NEGLIGIBLE * size)
+        verdict = "" if j == 0 else verdict if differ and tasks >= FEWEST_TASKS else "unclear"
         scores.append(Score(method, error, error_low, error_high, excess, low, high, verdict))
     return scores

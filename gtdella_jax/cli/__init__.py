@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gtdella_jax._version import __version__
-from gtdella_jax.cli import learn, paper, process, research, simulate, sweep, use
+from gtdella_jax.cli import assess, learn, paper, process, research, simulate, sweep, use
 from gtdella_jax.cli.terminal import complain
 from gtdella_jax.errors import InputError
 
@@ -24,8 +24,11 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         learn.fit,
         learn.update,
         use.predict,
-        use.evaluate,
+        assess.backtest,
+        assess.evaluate,
         use.report,
+        learn.describe,
+        use.suggest,
         learn.forget,
         learn.join,
     ],

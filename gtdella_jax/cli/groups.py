@@ -24,6 +24,7 @@ GROUPS: dict[str, dict[str, Any]] = {
     "settings": {
         "features": _text(f"{features.NAMES}.", None, "a network where it pays"),
         "method": _text("shrinkage, paper or batch.", None, "shrinkage"),
+        "descriptors": options.Descriptors,
         "seed": Annotated[int | None, Option(help="For training a network.", show_default="0")],
         "trace_decay": Annotated[float | None, Option(help="The λ of LSTD(λ).", show_default="0")],
         "k": options.K,

@@ -1,4 +1,4 @@
-"""The commands that write a model: `fit`, `update`, `forget` and `join`."""
+"""The commands that write a model: `fit`, `update`, `describe`, `forget` and `join`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import gtdella_jax as gj
-from gtdella_jax.cli import options, process
+from gtdella_jax.cli import inputs, options, process
 from gtdella_jax.cli.groups import Given, grouped
-from gtdella_jax.cli.overview import show_model
+from gtdella_jax.cli.overview import show_model, used_descriptors
 from gtdella_jax.cli.terminal import Watching, answer, working
 from gtdella_jax.errors import ModelFileError
 from gtdella_jax.logs import Logs
@@ -34,6 +34,7 @@ def fit(
     coordinator: options.Coordinator = None,
     hosts: options.Hosts = None,
     host: options.Host = None,
+    details: options.Details = False,
     json: options.Json = False,
 ) -> None:
     """Learn a value function for each task in the logs, and save the model.
@@ -50,9 +51,10 @@ def fit(
     where: Given = {"device": device, "devices": devices, "dtype": dtype, "across_hosts": across}
     with _resuming(out) as monitor, monitor.showing("Reading"):
         data = gj.read_logs(options.one_or_many(logs), **columns)
+        settings["descriptors"] = inputs.descriptors(settings.get("descriptors"), logs, data, None)
         model = gj.fit(data, **settings, **where, monitor=None if across else monitor)
         gj.save_model(model, out)
-    show_model(model, list(model.tasks), data, out, json)
+    show_model(model, list(model.tasks), data, out, json, details)
 
 
 @grouped
@@ -67,8 +69,10 @@ def update(
     allow_repeats: Annotated[
         bool, Option("--allow-repeats", help="Count rows that the model has had before.")
     ] = False,
+    descriptors: options.Descriptors = None,
     device: options.Device = None,
     devices: options.Devices = 1,
+    details: options.Details = False,
     json: options.Json = False,
 ) -> None:
     """Add logs of new or known tasks to a model, in place. Columns default to the model's.
@@ -80,13 +84,41 @@ def update(
 
     def change(old: Model) -> Model:
         read.append(gj.read_logs(options.one_or_many(logs), **columns, like=old))
+        if table := inputs.descriptors(descriptors, logs, read[0], old):
+            old = gj.describe(old, table)
         call = gj.adapt if frozen else gj.update
         return call(old, read[0], retain=retain, allow_repeats=allow_repeats, monitor=monitor)
 
     with _resuming(model) as monitor, monitor.showing("Reading, once no other update is running"):
         changed = gj.change_model(model, change, device=device, devices=devices)
     names = [x for x in {**read[0].census.tasks, **read[0].clocks} if x in changed.tasks]
-    show_model(changed, names, read[0], model, json)
+    show_model(changed, names, read[0], model, json, details)
+
+
+def describe(
+    model: options.ModelFile,
+    table: Annotated[
+        Path, Argument(help="The model's task column, and a column for each descriptor.")
+    ],
+    json: options.Json = False,
+) -> None:
+    """Add descriptors to a model, in place, so that tasks with no rows get values.
+
+    Example: gtdella describe model.npz planned-rooms.csv
+    """
+    from gtdella_jax.logs.read.descriptors import read_descriptors
+
+    def change(old: Model) -> Model:
+        task, encoding = (old.columns.reading.get(name) for name in ("task", "encoding"))
+        return gj.describe(old, read_descriptors(table, task, None, encoding))
+
+    with working("Learning from the descriptors"):
+        changed = gj.change_model(model, change)
+    known = changed.descriptors
+    text = f"Saved {len(known.table):,} described tasks in {model}. {used_descriptors(changed)}"
+    answer(
+        json, text, model=model, described=list(known.table), used=[x.name for x in known.scales]
+    )
 
 
 def forget(

@@ -48,6 +48,14 @@ LogFiles = Annotated[
     list[Path],
     Argument(help="CSV, TSV, xlsx, Parquet, npz, HDF5 or Minari logs, or folders of them."),
 ]
+Descriptors = Annotated[
+    str | None,
+    Option(help="Columns that are constant for each task, or a table with a row for each task."),
+]
+Details = Annotated[
+    bool, Option("--details", help="Show every task, and where its values come from.")
+]
+Like = Annotated[Path | None, Option(help="A model to take the columns and settings from.")]
 ModelFile = Annotated[Path, Argument(help="A model that fit saved.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seeds = Annotated[int, Option(min=1, max=10**4, help="Independent repeats.")]

@@ -1,6 +1,6 @@
 """What `fit` and `update` print."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from gtdella_jax.cli.terminal import say, show_json, show_table, working
@@ -8,9 +8,23 @@ from gtdella_jax.logs import Logs
 from gtdella_jax.logs.roles import listed
 from gtdella_jax.model import Model, TaskSummary, summary
 from gtdella_jax.model.predictions import columns
+from gtdella_jax.model.summary import CONCERNS
+
+_MOST_LINES = 100
+_LEGEND = {
+    "effective": "the sample size that importance ratios and the fading of old rows leave",
+    "value": "the discounted sum of future rewards, averaged over the task's logged states",
+    "J / J(0)": "the paper's loss, as a share of that of values of zero",
+    "mean": "the share of its values that all the tasks have in common",
+    "basis": "the share from the ways in which the tasks are known to differ",
+    "own": "the share that only its own rows explain",
+    **CONCERNS,
+}
 
 
-def show_model(model: Model, tasks: Sequence[str], logs: Logs, path: Path, json: bool) -> None:
+def show_model(
+    model: Model, tasks: Sequence[str], logs: Logs, path: Path, json: bool, details: bool
+) -> None:
     """A line for each of these tasks, what its remarks mean, and what became of the logs."""
     with working("Estimating"):
         lines = summary(model, tasks)
@@ -30,38 +44,48 @@ def show_model(model: Model, tasks: Sequence[str], logs: Logs, path: Path, json:
             tasks=described,
         )
         return
-    with_intervals = model.has_prior
-    off_policy = any(line.effective_rows < line.rows - 0.5 for line in lines)
-
-    def cells(line: TaskSummary) -> list[object]:
-        details = [f"{line.loss:.1e}"]
-        if with_intervals:
-            details = [f"{line.low:#.4g} to {line.high:#.4g}", *(f"{x:.0%}" for x in line.shares)]
-        return [
-            line.task,
-            line.rows,
-            *[f"{line.effective_rows:.0f}"] * off_policy,
-            f"{line.mean_value:#.4g}",
-            *details,
-            line.remark,
-        ]
-
-    details = ["90% interval", "mean", "basis", "own"] if with_intervals else ["J / J(0)"]
+    shown = lines
+    if not details and len(lines) > _MOST_LINES:
+        shown = sorted(lines, key=lambda line: not line.concern)[:_MOST_LINES]
+    table: dict[str, Callable[[TaskSummary], object]] = {
+        "rows": lambda line: line.rows,
+        "effective": lambda line: f"{line.effective_rows:.0f}",
+        "value": lambda line: f"{line.mean_value:#.4g}",
+        "90% interval": lambda line: f"{line.low:#.4g} to {line.high:#.4g}",
+        "J / J(0)": lambda line: f"{line.loss:.1e}",
+        "mean": lambda line: f"{line.shares.mean:.0%}",
+        "basis": lambda line: f"{line.shares.shared:.0%}",
+        "own": lambda line: f"{line.shares.residual:.0%}",
+        "note": lambda line: line.remark if details else line.concern,
+    }
+    weighted = any(line.effective_rows < line.rows - 0.5 for line in lines)
+    wanted = {
+        "effective": weighted and (details or not model.fading),
+        "90% interval": model.has_prior,
+        "J / J(0)": details and not model.has_prior,
+        **dict.fromkeys(("mean", "basis", "own"), details and model.has_prior),
+        "note": any(map(table["note"], shown)),
+    }
+    table = {heading: cell for heading, cell in table.items() if wanted.get(heading, True)}
     show_table(
-        [columns(model)[0], "rows", *["effective"] * off_policy, "value", *details, "status"],
-        map(cells, lines),
+        [columns(model)[0], *table], ([x.task, *(f(x) for f in table.values())] for x in shown)
     )
-    say("value: the average over the task's logged states")
-    if off_policy:
-        say("effective: the sample size that importance ratios and the fading of old rows leave")
-    if with_intervals:
-        say("mean, basis, own: the shares of it from the library, and from the task alone")
-    if any(line.poorly_explained for line in lines):
-        say("poorly explained: unlike the other tasks, so its values rest on its own rows")
-    for outcome in sorted({line.status for line in lines if line.status}):
-        say(f"{outcome.label}: {outcome.message}")
+    if shown is not lines:
+        say(f"… and {len(lines) - len(shown):,} more tasks, which --details shows")
+    notes = [*table, *sorted({str(table["note"](x)) for x in shown} if "note" in table else ())]
+    for word in (word for word in notes if word in _LEGEND):
+        say(f"{word}: {_LEGEND[word]}")
+    if model.descriptors.table:
+        say(used_descriptors(model))
     show_dropped(logs)
     say(f"Features: {model.features} (d = {model.d}). Method: {model.method.label}. Model: {path}")
+
+
+def used_descriptors(model: Model) -> str:
+    """Which descriptors the model has found to matter."""
+    if names := [scale.name for scale in model.descriptors.scales]:
+        return f"Descriptors in use: {', '.join(names)}"
+    return "No descriptor is in use, for none clearly helps to predict the tasks' values yet"
 
 
 def show_dropped(logs: Logs) -> None:

@@ -1,4 +1,4 @@
-"""The commands that read a model or logs: `predict`, `evaluate` and `report`."""
+"""The commands that read a model: `predict`, `suggest` and `report`."""
 
 import sys
 from pathlib import Path
@@ -7,22 +7,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 import gtdella_jax as gj
-from gtdella_jax.cli import options
-from gtdella_jax.cli.groups import Given, grouped
-from gtdella_jax.cli.overview import counted, show_dropped
-from gtdella_jax.cli.terminal import Watching, answer, complain, say, show_json, show_table, working
+from gtdella_jax.cli import inputs, options
+from gtdella_jax.cli.overview import counted
+from gtdella_jax.cli.terminal import Watching, answer, complain, say, show_json, working
 from gtdella_jax.errors import SettingError
-from gtdella_jax.logs.roles import LAST_ROW
 from gtdella_jax.model import predictions
 from gtdella_jax.runtime.atomic import replacing
 from gtdella_jax.runtime.csv_output import write_csv, write_rows
-
-_METHODS = {"shared": "With sharing", "alone": "LSTD alone", "pooled": "Pooled LSTD"}
-_VERDICTS = {
-    "better": "sharing is better",
-    "worse": "sharing is worse",
-    "unclear": "too close to call",
-}
 
 
 def predict(
@@ -74,79 +65,52 @@ def predict(
         )
 
 
-@grouped
-def evaluate(
-    logs: options.LogFiles,
-    columns: Given,
-    settings: Given,
-    like: Annotated[
-        Path | None, Option(help="A model to take the columns and settings from.")
+def suggest(
+    model: options.ModelFile,
+    tasks: Annotated[
+        list[str] | None,
+        Argument(help="The candidates' ids.", show_default="all known and described"),
     ] = None,
-    holdout: Annotated[float, Option(help="The share of each task's rows to score on.")] = 0.25,
-    device: options.Device = None,
+    n: Annotated[int, Option("-n", "--n", help="How many to suggest.")] = 5,
     json: options.Json = False,
 ) -> None:
-    """Tell whether sharing helps: fit on each task's earlier rows, and score on its later ones.
+    """Tell which tasks to log next, and why.
 
-    Example: gtdella evaluate logs.csv --like model.npz
+    Example: gtdella suggest model.npz -n 3
     """
-    model, monitor = gj.load_model(like) if like else None, Watching()
-    if model and model.columns.reading.get("terminated") == LAST_ROW:
-        columns.setdefault("terminated", LAST_ROW)
-    with monitor.showing("Reading"):
-        data = gj.read_logs(options.one_or_many(logs), **columns, like=model)
-        if model:
-            inherited: Given = {"trace_decay": model.trace_decay}
-            if "obs" not in columns:
-                # A network has seen the rows that are to be held out, so a new one is trained.
-                trained = isinstance(model.features, gj.features.Network)
-                inherited["features"] = "network" if trained else model.features
-            if "method" not in settings:
-                inherited |= {"method": model.method.label, **vars(model.method)}
-            settings = inherited | settings
-        found = gj.evaluate(data, holdout=holdout, device=device, monitor=monitor, **settings)
+    found = gj.suggest(gj.load_model(model), tasks or None, n)
     if json:
-        about = {name: part for name, part in found._asdict().items() if name != "theta"}
-        show_json(**about, dropped=data.dropped, missing=data.missing)
+        show_json(suggestions=found)
         return
-    show_table(
-        ["Method", "error", "90% interval", "verdict"],
-        (
-            (
-                _METHODS[score.method],
-                f"{score.error:#.3g}",
-                f"{score.error_low:#.3g} to {score.error_high:#.3g}",
-                _VERDICTS.get(score.verdict, ""),
-            )
-            for score in found.scores
-        ),
-    )
-    say(
-        f"error: the estimated RMS error of the values, from the last {found.held_out_rows:,} rows "
-        f"of {len(found.tasks):,} tasks. Verdicts compare the methods task by task."
-    )
-    if found.too_short:
-        say(f"Tasks too short to score: {len(found.too_short):,}")
-    show_dropped(data)
-    say(f"Features: {found.features}. Method: {settings.get('method', 'shrinkage')}")
+    for place, line in enumerate(found, 1):
+        say(f"{place}. {line.task}: {line.reason}")
 
 
 def report(
     model: options.ModelFile,
+    logs: Annotated[
+        list[Path] | None,
+        Argument(help="Logs to backtest on, to show how far to trust the values."),
+    ] = None,
     out: Annotated[Path, Option("--out", "-o", help="The page to write.")] = Path("report.html"),
     json: options.Json = False,
 ) -> None:
     """Write one self-contained HTML page about a model.
 
-    Example: gtdella report model.npz -o report.html
+    Example: gtdella report model.npz logs.csv -o report.html
     """
     from gtdella_jax.report import page  # here, for it loads Matplotlib
 
     options.require_place(out)
     if out.exists() and out.suffix.lower() not in (".html", ".htm"):
         raise SettingError(f"{out} exists and is not a page, so it will not be replaced")
-    with working("Drawing"):
-        html = page.report(gj.load_model(model), model.name)
+    loaded, tested, monitor = gj.load_model(model), None, Watching()
+    with monitor.showing("Reading"):
+        if logs:
+            data, settings = inputs.to_assess(logs, {}, {}, loaded)
+            tested = gj.backtest(data, monitor=monitor, **settings)
+        html = page.report(loaded, model.name, tested)
     with replacing(out) as file:
         file.write(html.encode())
-    answer(json, f"Wrote {out}", out=out)
+    verdict = tested and tested.verdict
+    answer(json, f"{verdict} Wrote {out}" if verdict else f"Wrote {out}", out=out, verdict=verdict)

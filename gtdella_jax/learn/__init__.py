@@ -4,6 +4,7 @@ It imports `model`, `runtime`, `logs` and the pure core.
 """
 
 from gtdella_jax.learn.calls import adapt, fit, forget, join, update
+from gtdella_jax.learn.describing import describe
 from gtdella_jax.learn.loading import change_model, load_model
 from gtdella_jax.learn.paper import Paper, quadratic
 from gtdella_jax.learn.solvers import GTD0, Descent
@@ -14,6 +15,7 @@ __all__ = [
     "Paper",
     "adapt",
     "change_model",
+    "describe",
     "fit",
     "forget",
     "join",

@@ -14,6 +14,7 @@ from gtdella_jax.errors import InputError, SettingError, TaskError, TaskWarning
 from gtdella_jax.features import FeatureMap, Network
 from gtdella_jax.features.base import apply
 from gtdella_jax.learn import estimates
+from gtdella_jax.learn.describing import relearned
 from gtdella_jax.learn.drift import fading_rate
 from gtdella_jax.learn.features import best, choose, is_network
 from gtdella_jax.learn.intake import Request, take_in
@@ -24,6 +25,7 @@ from gtdella_jax.learn.shrinkage import MAX_FEATURES, Shrinkage
 from gtdella_jax.logs import Logs, require_logs
 from gtdella_jax.logs.names import task_ids
 from gtdella_jax.model.columns import Columns
+from gtdella_jax.model.descriptors import Descriptors
 from gtdella_jax.model.model import Model, on_model
 from gtdella_jax.model.query import rows_of
 from gtdella_jax.runtime.batching import in_runs
@@ -44,6 +46,7 @@ def fit(
     features: FeatureMap | Callable | str | None = None,
     *,
     method: str = "shrinkage",
+    descriptors: Any = None,
     seed: int = 0,
     trace_decay: float = 0.0,
     device: str | None = None,
@@ -62,6 +65,7 @@ def fit(
             held-out rows show that it pays, and otherwise a fixed map that suits the columns.
         method: "shrinkage", the default estimator, has no settings. "paper" is equations 4 and
             5 in order of arrival, and "batch" is alternation on equation 3.
+        descriptors: What is known of each task besides its rows, as for `describe`.
         seed: For training a network. The same seed gives the same model.
         trace_decay: The λ of LSTD(λ) on fixed features. Higher leans more on the rewards that
             followed along a trajectory: less bias from coarse features, and more noise.
@@ -93,6 +97,14 @@ def fit(
         raise SettingError("a network learns its own trace_decay; leave that setting out")
     if across_hosts and monitor is not None:
         raise SettingError("a fit across hosts takes no monitor")
+    if across_hosts and descriptors is not None:
+        raise SettingError("a fit across hosts takes no descriptors; describe the joined model")
+    described = Descriptors().including({} if descriptors is None else descriptors)
+    if described.table and not described.table.keys() & logs.census.tasks.keys():
+        raise InputError(
+            f"the descriptors are of none of the logs' tasks: they have ids such as "
+            f"{next(iter(described.table))!r}, and the logs {next(iter(logs.census.tasks))!r}"
+        )
     chosen, compute = make_method(method, settings), Compute(device, devices, dtype)
     with compute.scope():
         monitor = monitor or Monitor()
@@ -107,6 +119,7 @@ def fit(
         if method == "shrinkage" and isinstance(features, Network):
             chosen = Learned()
         model = Model.empty(features, Columns.of(logs), chosen, compute, float(trace_decay))
+        model = dataclasses.replace(model, descriptors=described)
         if isinstance(chosen, Shrinkage) and model.d <= MAX_FEATURES:
             fading = fading_rate(logs.excerpt, functools.partial(in_runs, apply, features))
             model = dataclasses.replace(model, fading=fading)
@@ -158,19 +171,25 @@ def forget(model: Model, tasks: Any) -> Model:
     it, and a warning says so. To erase that, fit a new model on logs without the task.
     """
     names, member = dict.fromkeys(task_ids(tasks)), model.tasks.columns.member
-    rows = rows_of(model, [x for x in names if x in model.tasks or x not in model.clocks])
+    table = model.descriptors.table
+    rows = rows_of(
+        model, [x for x in names if x in model.tasks or not (x in model.clocks or x in table)]
+    )
     if not np.delete(member, rows).any():
         raise TaskError("that would leave the library with no task; fit a new model instead")
     if isinstance(model.features, Network) and member[rows].any():
         warnings.warn(_STILL_HELD, TaskWarning, stacklevel=3)
     kept = model.emptied.tasks.copy([x for x in model.tasks if x not in names], model.tasks)
     clocks = {name: clock for name, clock in model.clocks.items() if name not in names}
-    rest = dataclasses.replace(model, tasks=kept, clocks=clocks)
+    described = dataclasses.replace(
+        model.descriptors, table={x: table[x] for x in table if x not in names}
+    )
+    rest = dataclasses.replace(model, tasks=kept, clocks=clocks, descriptors=described)
     if not member[rows].any():
         return rest
     # Every estimate is made again, or the others' would keep a trace of the forgotten.
     rest = model.method.learn(rest, Lesson(kept))
-    return estimates.estimated(rest, np.arange(len(kept)))
+    return relearned(rest) if table else estimates.estimated(rest, np.arange(len(kept)))
 
 
 def join(models: Iterable[Model]) -> Model:
@@ -192,7 +211,9 @@ def join(models: Iterable[Model]) -> Model:
                 raise TaskError(f"these models have different rows for task {name!r}")
         tasks = tasks.copy([name for name in part.tasks if name not in tasks], part.tasks)
     clocks = {name: clock for part in parts for name, clock in part.clocks.items()}
-    return dataclasses.replace(first, tasks=tasks, clocks=clocks)
+    table = {name: row for part in parts for name, row in part.descriptors.table.items()}
+    described = dataclasses.replace(first.descriptors, table=table)
+    return dataclasses.replace(first, tasks=tasks, clocks=clocks, descriptors=described)
 
 
 def make_method(name: str, settings: dict[str, Any]) -> Method:

@@ -32,8 +32,28 @@ def estimated(model: Model, rows: np.ndarray) -> Model:
     """The model with these tasks' estimates made under its library."""
     if not len(rows):
         return model
-    found = each(model, model.method.estimate, model.method.prior(model), rows)
-    return model.put(rows, estimate=joined(found), lag=0)
+    prior, descriptors = model.method.prior(model), model.descriptors
+    if not descriptors.scales:
+        return model.put(
+            rows, estimate=joined(each(model, model.method.estimate, prior, rows)), lag=0
+        )
+    names = np.array([*model.tasks, None])  # the last is the padding's
+
+    def fetch(run: np.ndarray) -> tuple:
+        clues = jax.tree.map(
+            lambda x: x.astype(model.compute.dtype), descriptors.clues(names[run].tolist())
+        )
+        return model.tasks.take(run, *SUMS), clues
+
+    found = joined(model.compute.each(_informed(type(model.method)), prior, fetch, rows, model.d))
+    if model.has_prior:
+        found = descriptors.narrowed(names[rows].tolist(), found, model.common.newcomer)
+    return model.put(rows, estimate=found, lag=0)
+
+
+@functools.cache
+def _informed(method: Any) -> Callable:
+    return lambda prior, given: method.estimate(method.informed(prior, given[1]), given[0])
 
 
 def moved(model: Model) -> Model:

@@ -46,7 +46,7 @@ MAPS: dict[str, type[FeatureMap]] = {
     )
 }
 NAMES = (
-    "network, identity, linear, rbf:6, rbf:3x2, polynomial:2, additive:3, fourier:3, "
+    "network, fixed, identity, linear, rbf:6, rbf:3x2, polynomial:2, additive:3, fourier:3, "
     "random-fourier:100, tiles:4x4 or onehot"
 )
 MAX_FEATURES = 2048
@@ -74,6 +74,8 @@ def choose(
 ) -> FeatureMap:
     """Resolve a map, a JAX function, one of `NAMES`, or None for the default fixed map."""
     name = features.strip().lower() if isinstance(features, str) else None
+    if name == "fixed":
+        features = None
     if name == "network":
         features = learned(logs, np.array(_bounds(logs)), seed, monitor or Monitor())
     if isinstance(features, FeatureMap):
@@ -98,6 +100,24 @@ def choose(
             f"use {advice if logs.obs_dim < MAX_FEATURES / 2 else 'fewer columns, or a network'}"
         )
     return chosen
+
+
+def untrained(features: FeatureMap) -> FeatureMap | str:
+    """The same kind of map, without what it has taken from logs, such as weights and bounds."""
+    match features:
+        case Network():
+            return "network"
+        case Boxed(knots=None):
+            return replace(features, low=None, high=None, used=None)
+        case OneHot(rest=None):
+            return "onehot"
+        case OneHot(rest=Boxed() as rest) if len(features.labelled) == sum(
+            x is not None for x in features.levels
+        ):
+            return untrained(rest)
+        case Boxed() | OneHot():
+            return "fixed"
+    return features
 
 
 def is_network(features: object) -> bool:

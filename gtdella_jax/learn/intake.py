@@ -11,6 +11,8 @@ import numpy as np
 from gtdella_jax import td
 from gtdella_jax.errors import LogsError, SettingError, TaskWarning
 from gtdella_jax.learn import estimates
+from gtdella_jax.learn.changes import contradicted
+from gtdella_jax.learn.describing import kept_up
 from gtdella_jax.learn.method import Lesson
 from gtdella_jax.learn.passes import Pass
 from gtdella_jax.logs import Logs, parts, repeats, require_logs
@@ -27,6 +29,7 @@ from gtdella_jax.status import Status, usable
 
 # A task remembers this many of its latest visits.
 _VISITS = 256
+_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
 
     monitor = monitor or Monitor()
     monitor.begin((job, request, model.compute, model.library, model.tasks))
+    changed = contradicted(model, unseen, names) if request.retain else []
     new = [name for name in names if name not in model.tasks]
     before = model.tasks.including(new)
     before = before.put(before.rows(new), gamma=[extents[name].gamma for name in new])
@@ -78,10 +82,17 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
         _warn(problem)
     others = extents.keys() - set(names) if request.across_hosts else set()
     taught = _timed(taught, logs, {*failed, *others})
-    _, rows = lesson.sound(taught)
+    sound, rows = lesson.sound(taught)
+    taught = taught.put(rows, changed=np.isin(sound, changed))
+    if changed := sorted(set(changed) - set(failed)):
+        shown = ", ".join(map(repr, changed[:_NAMED])) + ", …" * (len(changed) > _NAMED)
+        _warn(
+            f"the new rows of these tasks contradict their earlier values: {shown}. If they have "
+            f"changed for good, update them with retain 0"
+        )
     if not request.learn:
         return estimates.estimated(taught, rows)
-    return estimates.caught_up(taught, rows)
+    return kept_up(estimates.caught_up(taught, rows))
 
 
 def _timed(model: Model, logs: Logs, left_out: Collection[str]) -> Model:

@@ -66,6 +66,10 @@ class Learned(Method):
             status=flag(~all_finite(found), Status.NOT_FINITE),
         )
 
+    @staticmethod
+    def informed(prior: _Shared, clue: Array) -> _Shared:
+        return prior[0], prior[1]._replace(mean=prior[1].mean + clue)
+
     def learn(self, model: Model, lesson: Lesson) -> Model:
         _, rows = lesson.sound(model)
         if len(rows):

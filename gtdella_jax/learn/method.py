@@ -65,8 +65,8 @@ class Lesson:
 class Method(abc.ABC):
     """A way to share across tasks, with its settings.
 
-    `add_rows`, `prior`, `parts` and `estimate` are pure functions over arrays, and `learn` runs the
-    library step over the store.
+    `add_rows`, `prior`, `parts`, `estimate` and `informed` are pure functions over arrays, and
+    `learn` runs the library step over the store.
     """
 
     name: ClassVar[str]
@@ -96,6 +96,11 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def estimate(prior: Any, task: Task) -> Estimate:
         """The task step."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def informed(prior: Any, clue: Any) -> Any:
+        """The prior of a task with this one of `Descriptors.clues`."""
 
     @abc.abstractmethod
     def learn(self, model: Model, lesson: Lesson) -> Model:

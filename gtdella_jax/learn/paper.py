@@ -13,7 +13,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from gtdella_jax import ella, td
-from gtdella_jax._numerics import add, map_present, select, take
+from gtdella_jax._numerics import add, map_present, precise, select, take
+from gtdella_jax.ella.codes import lasso
 from gtdella_jax.ella.online import Library
 from gtdella_jax.errors import SettingError
 from gtdella_jax.learn import estimates, solvers
@@ -26,11 +27,12 @@ from gtdella_jax.status import usable
 
 
 class _Coding(NamedTuple):
-    """What equation 4 needs besides the task."""
+    """What equation 4 needs besides the task. `clue` is the descriptors' loss in the code."""
 
     basis: Array
     mu: Array
     gradient_term: bool
+    clue: tuple = (0.0, 0.0)
 
 
 def quadratic(
@@ -85,15 +87,21 @@ class Paper(Method):
         return jnp.zeros_like(prior.basis[:, 0]), prior.basis, jnp.ones_like(prior.basis[0], bool)
 
     @staticmethod
+    @precise
     def estimate(prior: _Coding, task: Task) -> Estimate:
-        found = ella.solve_code(prior.basis, _expansion(prior.gradient_term, task), prior.mu)
-        theta = jnp.matmul(prior.basis, found.code, precision="highest")
+        own, basis, (gram, target) = _expansion(prior.gradient_term, task), prior.basis, prior.clue
+        found = lasso(basis.T @ own.metric @ basis + gram, own.target @ basis + target, prior.mu)
+        theta = basis @ found.code
         unknown = jnp.full_like(prior.mu, jnp.nan)
         return Estimate(theta, found.code, None, unknown, unknown, unknown, found.status)
 
+    @staticmethod
+    def informed(prior: _Coding, clue: tuple) -> _Coding:
+        return prior._replace(clue=clue)
+
     def learn(self, model: Model, lesson: Lesson) -> Model:
         if lesson.logs is None:
-            return estimates.moved(self._improved(self._rebuilt(model)))
+            return estimates.moved(self._improved(self.rebuilt(model)))
         model, team = self._solved(model, lesson), lesson.team
         if not (lesson.teaches and (team.size > 1 or len(lesson.sound(model)[1]))):
             return model
@@ -140,9 +148,9 @@ class Paper(Method):
             monitor.reached(int(run[-1]) + 1, (library, terms, status))
         model = replace(model, library=library).put(rows, member=True, contribution=terms)
         model = lesson.judged(model, status)
-        return self._rebuilt(model) if _drifted(library) else model
+        return self.rebuilt(model) if _drifted(library) else model
 
-    def _rebuilt(self, model: Model) -> Model:
+    def rebuilt(self, model: Model) -> Model:
         """The model with its library made from its members' terms, with no subtraction."""
         columns, size = model.tasks.columns, model.compute.capacity(model.d)
         members = runs(np.flatnonzero(columns.member), size)

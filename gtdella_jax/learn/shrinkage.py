@@ -59,6 +59,10 @@ class Shrinkage(Method):
             found.theta, found.code, covariance, misfit, noise, found.stranger, found.status
         )
 
+    @staticmethod
+    def informed(prior: _Shared, clue: Array) -> _Shared:
+        return prior[0]._replace(mean=prior[0].mean + clue), prior[1]
+
     def learn(self, model: Model, lesson: Lesson) -> Model:
         model = _entered(_screened(model, lesson), lesson)
         given, members = len(lesson.sound(model)[1]), model.tasks.columns.member.sum()

@@ -20,6 +20,7 @@ from gtdella_jax.logs.repeats import Visit
 from gtdella_jax.logs.timing import Clock
 from gtdella_jax.model import schema, settings
 from gtdella_jax.model.columns import Columns
+from gtdella_jax.model.descriptors import Descriptors, Scale
 from gtdella_jax.model.migrations import migrate
 from gtdella_jax.model.model import Model, on_model
 from gtdella_jax.runtime.atomic import replacing
@@ -58,10 +59,13 @@ def _arrays(model: Model) -> Iterator[tuple[str, np.ndarray]]:
         "tasks": list(model.tasks),
         "visits": columns.visits.tolist(),
         "clocks": dict(model.clocks),
+        "descriptors": {key: getattr(model.descriptors, x) for key, x in schema.DESCRIPTORS.items()}
+        | {"arrays": list(model.descriptors.arrays)},
         "estimated": True,
     }
     yield "header", np.frombuffer(json.dumps(header).encode(), np.uint8)
     yield from parameters.items()
+    yield from ((f"descriptors.{name}", x) for name, x in model.descriptors.arrays.items())
     yield from ((schema.name(x), getattr(columns, field)) for field, x in schema.TASKS.items())
     for group, entries in schema.entries(model.method).items():
         if group in schema.STACKS:
@@ -129,9 +133,20 @@ def _filled(model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.nda
     common = checked(groups["common"], model.common) if header["estimated"] else model.common
     library = checked(groups["library"], model.library)
     clocks = {name: Clock(Pace(*pace), *rest) for name, (pace, *rest) in header["clocks"].items()}
-    fading = float(header["fading"])
+    fading, described = float(header["fading"]), header["descriptors"]
+    descriptors = Descriptors(
+        **{name: described[key] for key, name in schema.DESCRIPTORS.items()}
+        | {"scales": [Scale(*x) for x in described["scales"]]},
+        arrays={name: arrays[f"descriptors.{name}"] for name in described["arrays"]},
+    )
     return dataclasses.replace(
-        model, library=library, common=common, tasks=tasks, fading=fading, clocks=clocks
+        model,
+        library=library,
+        common=common,
+        tasks=tasks,
+        fading=fading,
+        clocks=clocks,
+        descriptors=descriptors,
     )
 
 

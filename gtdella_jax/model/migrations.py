@@ -23,6 +23,8 @@ def _from_1(header: dict[str, Any], arrays: Arrays) -> None:
     tasks = header["tasks"]
     statuses = ["OK", "RANK_DEFICIENT", "NOT_CONVERGED", "DIVERGED", "NOT_FINITE"]
     header |= {"tasks": [task["id"] for task in tasks], "clocks": {}}
+    header["descriptors"] = {"table": {}, "scales": [], "terms": [], "tasks": 0, "arrays": []}
+    arrays["tasks.changed"] = np.zeros(len(tasks), bool)
     header["visits"] = [
         [[rows, [whole, 0], [0, 0], [tail, 0]] for rows, whole, _, _, tail in task["visits"]]
         for task in tasks

@@ -12,6 +12,7 @@ from gtdella_jax.features import FeatureMap, Function, Identity
 from gtdella_jax.logs.timing import Clock
 from gtdella_jax.model import schema
 from gtdella_jax.model.columns import Columns
+from gtdella_jax.model.descriptors import Descriptors
 from gtdella_jax.model.store import Common, Store
 from gtdella_jax.runtime.compute import Compute
 
@@ -33,6 +34,7 @@ class Model:
         library: The method's pytree of what the tasks share.
         common: What queries need of the library.
         tasks: Each task's record by id, in order of first arrival.
+        descriptors: What is known of tasks besides their rows.
         clocks: Where the rows lie in time, for each task that has had any with times.
     """
 
@@ -45,6 +47,7 @@ class Model:
     common: Common
     tasks: Store
     fading: float = 0.0
+    descriptors: Descriptors = field(default_factory=Descriptors)
     clocks: Mapping[str, Clock] = field(default_factory=dict)
 
     @classmethod

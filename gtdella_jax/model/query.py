@@ -85,8 +85,8 @@ def intervals(
     model: Model, name: str, states: np.ndarray, level: float, allow_new: bool
 ) -> tuple[Interval, Interval]:
     """The intervals for the value and for the return."""
-    found = _estimate(model, name, allow_new)
-    _require_prior(model, "gives no intervals")
+    found = estimate_of(model, name, allow_new)
+    require_prior(model, "gives no intervals")
     parts = []
     for run in _runs(states):
         phi, spread = in_runs(_with_spread, model.features, run)
@@ -123,8 +123,9 @@ def average_value(
     model: Model, task: Any, obs: ArrayLike | None = None, level: float = 0.9
 ) -> Interval:
     """The task's mean value over `obs`, or else over its logged states, with an interval."""
-    found = _estimate(model, name := task_id(task))
+    found = estimate_of(model, name := task_id(task))
     if obs is None:
+        rows_of(model, [name])  # a task with no rows has no states to average over
         moments = model.tasks[name].moments
         total, count = moments.sum_phi, float(moments.rows)
     else:
@@ -133,7 +134,7 @@ def average_value(
         total, count = np.sum([run[0] for run in parts], 0), sum(run[1] for run in parts)
         if not count:
             raise LogsError("obs has no whole row, so there is nothing to average")
-    _require_prior(model, "gives no intervals")
+    require_prior(model, "gives no intervals")
     phi = total / count
     return around(model, phi @ found.theta, phi @ found.covariance @ phi, level)
 
@@ -149,7 +150,7 @@ def parameters(model: Model, tasks: Iterable[Any] | None = None) -> Parameters:
     rows = rows_of(model, names)
     found, status = split(model, names)
     for i in np.flatnonzero(~(usable(status) & (columns.transitions[rows] > 0))):
-        _estimate(model, names[i])  # which raises, and says why
+        estimate_of(model, names[i])  # which raises, and says why
     return found
 
 
@@ -175,17 +176,23 @@ def rows_of(model: Model, names: Iterable[str]) -> np.ndarray:
     try:
         return model.tasks.rows(names)
     except KeyError as error:
-        if error.args[0] in model.clocks:
+        if error.args[0] in model.clocks or error.args[0] in model.descriptors.table:
             raise TaskError(f"task {error.args[0]!r} has no two consecutive rows yet") from None
         close = difflib.get_close_matches(error.args[0], list(model.tasks), 1)
         hint = f"; did you mean {close[0]!r}?" if close else ""
         raise TaskError(f"the model has no task {error.args[0]!r}{hint}") from None
 
 
-def _estimate(model: Model, name: str, allow_new: bool = False) -> Estimate:
-    columns = model.tasks.columns
-    if allow_new and not (name in model.tasks and columns.transitions[model.tasks.index[name]]):
-        _require_prior(model, "has no mean task")
+def estimate_of(model: Model, name: str, allow_new: bool = False) -> Estimate:
+    """The task's stored estimate, or else one from its descriptors or from nothing."""
+    columns, descriptors = model.tasks.columns, model.descriptors
+    has_rows = name in model.tasks and columns.transitions[model.tasks.index[name]]
+    if not has_rows and name in descriptors.table:
+        if not descriptors.completeness([name]).any():
+            require_prior(model, "has no mean task, and these descriptors tell nothing")
+        return descriptors.guess(name, model.common)
+    if allow_new and not has_rows:
+        require_prior(model, "has no mean task")
         return model.common.newcomer
     [row] = rows_of(model, [name])
     found = columns.estimate.row(row)
@@ -198,7 +205,8 @@ def _estimate(model: Model, name: str, allow_new: bool = False) -> Estimate:
     return found
 
 
-def _require_prior(model: Model, lack: str) -> None:
+def require_prior(model: Model, lack: str) -> None:
+    """Refuse the paper's method, saying what it lacks."""
     if not model.has_prior:
         raise SettingError(f"method {model.method.name!r} {lack}; fit with the default method")
 
@@ -222,7 +230,7 @@ def features_at(model: Model, name: str, obs: ArrayLike) -> Iterator[np.ndarray]
 @on_model
 def values_at(model: Model, name: str, states: np.ndarray, allow_new: bool) -> np.ndarray:
     """`predict`, for checked states."""
-    theta = _estimate(model, name, allow_new).theta
+    theta = estimate_of(model, name, allow_new).theta
     parts = (_blanked(in_runs(apply, model.features, run) @ theta, run) for run in _runs(states))
     return np.concatenate(list(parts))
 

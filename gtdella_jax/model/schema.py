@@ -31,6 +31,7 @@ def _keys(names: str, **renamed: str) -> dict[str, str]:
 
 
 COLUMNS = _keys("names ranges labels reading seen")
+DESCRIPTORS = _keys("table scales terms tasks")
 # The settings of each kind of feature map, method and solver.
 SETTINGS = {
     "identity": {},
@@ -62,6 +63,7 @@ TASKS = {
     "terminates": "tasks.terminates :bool",
     "status": "tasks.status :int32",
     "member": "tasks.member :bool",
+    "changed": "tasks.changed :bool",
     "lag": "tasks.lag :int64",
 }
 # The groups that have a row for each task marked in `GROUP.written`.

@@ -52,6 +52,7 @@ class Task(NamedTuple):
         visits: Hashes by which logs without times are recognised if they come again.
         status: How its latest visit went. A failed visit changes nothing else.
         member: Whether the library has learned from it.
+        changed: Whether its latest rows contradicted its values before them.
         lag: How many times the library has moved since `estimate` was made.
         moments: The sums of all its rows.
         state: What the method keeps besides.
@@ -65,6 +66,7 @@ class Task(NamedTuple):
     visits: Any
     status: Any
     member: Any
+    changed: Any
     lag: Any
     moments: Any
     state: Any
@@ -79,6 +81,7 @@ _BLANK = {
     "visits": np.fromiter([()], object),
     "status": np.zeros(1, np.int32),
     "member": np.zeros(1, bool),
+    "changed": np.zeros(1, bool),
     "lag": np.zeros(1, np.int64),
 }
 

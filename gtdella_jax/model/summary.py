@@ -10,6 +10,12 @@ from gtdella_jax.model.model import Model, on_model
 from gtdella_jax.model.query import around, split
 from gtdella_jax.status import Status
 
+CONCERNS = {
+    "changed": "its latest rows contradict its earlier values; if that lasts, use retain 0",
+    "poorly explained": "it is unlike the other tasks, so its values rest on its own rows",
+    **{status.label: status.message for status in Status if status},
+}
+
 
 class Shares(NamedTuple):
     """The mean squares of the values from m, Ls and r at a task's states, scaled to sum to one."""
@@ -30,6 +36,7 @@ class TaskSummary(NamedTuple):
         shares: Where its values come from.
         stranger: The probability that it is not of the library's family; NaN under the paper's
             method, which has no such notion.
+        changed: Whether its latest update's rows contradicted its values before them.
     """
 
     task: str
@@ -43,6 +50,7 @@ class TaskSummary(NamedTuple):
     shares: Shares
     stranger: float
     status: Status
+    changed: bool = False
 
     @property
     def poorly_explained(self) -> bool:
@@ -50,9 +58,16 @@ class TaskSummary(NamedTuple):
         return self.stranger > 0.9
 
     @property
+    def concern(self) -> str:
+        """What a user should look into, in a word or two; "" if nothing."""
+        if self.status.failed:
+            return self.status.label
+        return "changed" if self.changed else "poorly explained" * self.poorly_explained
+
+    @property
     def remark(self) -> str:
         """A word or two, for tables."""
-        return "poorly explained" if self.poorly_explained else self.status.label
+        return self.concern or self.status.label
 
 
 @on_model
@@ -90,4 +105,5 @@ def _line(model: Model, name: str, parts: np.ndarray) -> TaskSummary:
         shares=Shares(*(powers / nonzero(powers.sum())).tolist()),
         stranger=known * float(estimate.stranger),
         status=max(task.status, Status(int(estimate.status))),
+        changed=task.changed,
     )

@@ -1,0 +1,46 @@
+"""Reading what several commands take: logs with their descriptors, and another model's settings."""
+
+from pathlib import Path
+from typing import Any
+
+import gtdella_jax as gj
+from gtdella_jax.cli import options
+from gtdella_jax.cli.groups import Given
+from gtdella_jax.learn.features import untrained
+from gtdella_jax.logs import Logs
+from gtdella_jax.logs.roles import LAST_ROW, listed
+from gtdella_jax.model import Model
+
+
+def descriptors(given: str | None, paths: list[Path], logs: Logs, like: Model | None) -> Any:
+    """From a file or from columns of the logs; by default, any columns that the model has used."""
+    known = (
+        list({name: 0 for row in like.descriptors.table.values() for name in row}) if like else []
+    )
+    if not (given or known):
+        return None
+    from gtdella_jax.logs.read.descriptors import read_descriptors
+
+    task, encoding = (logs.reading.get(name) for name in ("task", "encoding"))
+    if given and (Path(given).is_file() or Path(given).suffix.lower() in (".csv", ".xlsx")):
+        return read_descriptors(Path(given), task, None, encoding)
+    return read_descriptors(paths, task, listed(given) or known, encoding, optional=not given)
+
+
+def to_assess(
+    paths: list[Path], columns: Given, settings: Given, like: Model | None
+) -> tuple[Logs, Given]:
+    """The logs, and `fit`'s settings, with those that are not given taken from a model."""
+    if like and like.columns.reading.get("terminated") == LAST_ROW:
+        columns = {"terminated": LAST_ROW} | columns
+    logs = gj.read_logs(options.one_or_many(paths), **columns, like=like)
+    inherited: Given = {}
+    if like:
+        inherited = {"trace_decay": like.trace_decay}
+        if "obs" not in columns:
+            inherited["features"] = untrained(like.features)
+        if "method" not in settings:
+            inherited |= {"method": like.method.label, **vars(like.method)}
+    table = {**(like.descriptors.table if like else {})}
+    table |= descriptors(settings.get("descriptors"), paths, logs, None) or {}
+    return logs, inherited | settings | {"descriptors": table or None}
