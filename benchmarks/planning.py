@@ -96,10 +96,14 @@ def suggest(seed: int) -> dict[str, float]:
         gaps = np.matvec(family.probes, gj.parameters(model, every).theta - family.theta)
         return float(np.sqrt(np.mean(gaps**2)))
 
-    chosen = [int(x.task) for x in gj.suggest(glimpsed(gj.fit(logs(first), "identity")), n=10)]
-    shuffled = rng.permutation(every[6:])
-    found = {"10 suggested": error(chosen), "10 at random": error(shuffled[:10])}
-    return found | {"20 at random": error(shuffled[:20])}
+    chosen = [int(x.task) for x in gj.suggest(glimpsed(gj.fit(logs(first), "identity")), n=20)]
+    shuffled, found = rng.permutation(every[6:]), {}
+    for n in (5, 10, 20):
+        found[f"{n} suggested over {2 * n} at random"] = error(chosen[:n]) / error(
+            shuffled[: 2 * n]
+        )
+        found[f"{n} suggested over {n} at random"] = error(chosen[:n]) / error(shuffled[:n])
+    return found | {"rare kinds among the first 10": len(set(kinds[chosen[:10]]) - {0, 1})}
 
 
 def alarms(seed: int) -> dict[str, float]:

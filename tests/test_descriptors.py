@@ -77,7 +77,6 @@ def test_noise_changes_nothing_and_words_and_blanks_work(plain):
 
 def test_narrowing_is_bayes_rule_under_the_narrower_prior():
     arrays = {
-        "centre": np.zeros(1),
         "effects": np.array([[2.0]]),
         "axes": np.eye(1),
         "left": np.array([0.25]),

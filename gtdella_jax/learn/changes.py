@@ -18,7 +18,7 @@ from gtdella_jax.runtime.batching import in_runs
 # The errors of a trajectory are correlated, so their noise is measured from this many blocks.
 _BLOCKS, _FEWEST_ROWS, _MOST_ROWS = 12, 24, 4096
 # The chance of naming a steady task.
-FALSE_ALARMS = 0.002
+FALSE_ALARMS = 0.005
 
 
 def contradicted(model: Model, logs: Logs, names: list[str]) -> list[str]:

@@ -10,10 +10,12 @@ from gtdella_jax.learn.regression import regressed
 from gtdella_jax.model.descriptors import Descriptors
 from gtdella_jax.model.model import Model, on_model
 from gtdella_jax.runtime.batching import joined
+from gtdella_jax.runtime.threads import serial_blas
 
 # Descriptors are learned again when the library has grown by this factor, so that an update's
-# cost does not grow with it on average. A fair sample of this many tasks is enough.
-_GROWTH, _SAMPLE = 1.2, 1000
+# cost does not grow with it on average. A fair sample of this many tasks is enough, and
+# fewer if their sums hold over this many numbers.
+_GROWTH, _SAMPLE, _NUMBERS = 1.2, 500, 2**26
 
 
 @on_model
@@ -47,13 +49,16 @@ def relearned(model: Model) -> Model:
     if not model.has_prior:
         model = coupling.relearned(model, names)
     elif sample := [name for name in names if table.get(name)]:
-        sample = sample[:: -(-len(sample) // _SAMPLE)]
+        sample = sample[:: -(-len(sample) // min(_SAMPLE, _NUMBERS // model.d**2))]
         rows, method = model.tasks.rows(sample), model.method
         found = estimates.each(model, method.estimate, method.prior(model), rows)
         theta = joined(x.theta for x in found).astype(float)
-        grams, counts = model.tasks.columns.moments.take(rows[:64], lambda x: (x.sum_c, x.rows))
-        gram = (grams / counts[:, None, None]).mean(0, float)
-        learned = regressed(model.descriptors, sample, theta, gram)
+        grams, counts = model.tasks.columns.moments.take(rows, lambda x: (x.sum_c, x.rows))
+        offsets = theta - model.common.newcomer.theta
+        with serial_blas():
+            learned = regressed(
+                model.descriptors, sample, offsets, grams / counts[:, None, None].astype(float)
+            )
         model = replace(model, descriptors=replace(learned, tasks=len(names)))
     else:
         model = replace(model, descriptors=Descriptors(table))

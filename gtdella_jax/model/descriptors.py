@@ -57,7 +57,7 @@ class Descriptors:
         scales: The descriptors that are in use.
         terms: Each term is the product of these of their numbers.
         tasks: How many of the library's tasks this was learned from.
-        arrays: By default, `centre` and `effects` take the terms to a shift of the prior's mean,
+        arrays: By default, `effects` take the terms to a shift of the prior's mean,
             and `axes`·θ then has the share `left` of its variance. Under the paper's method,
             `dictionary` is D, `weight` is that of the descriptors' squared error, and `pull` holds
             a code from descriptors alone near the library's codes.
@@ -110,7 +110,7 @@ class Descriptors:
 
     def shifts(self, names: Sequence[str]) -> np.ndarray:
         """How far each task's prior mean is from the library's."""
-        found = (self.design(names) - self.arrays["centre"]) @ self.arrays["effects"]
+        found = self.design(names) @ self.arrays["effects"]
         return found * (self.completeness(names) > 0)[:, None]
 
     def losses(self, names: Sequence[str]) -> Quadratic:
