@@ -166,7 +166,7 @@ def _scores(squares: np.ndarray, size: float) -> list[Score]:
     )
     # Resampling understates the spread of few tasks, by this factor in variance.
     resampled = squares.mean(0) + (resampled - squares.mean(0)) * np.sqrt((tasks + 1) / (tasks - 1))
-    scores = []
+    scores: list[Score] = []
     for j, method in enumerate(("shared", "alone", "pooled")):
         errors = [squares[:, j].mean(), *np.quantile(resampled[:, j], [0.05, 0.95])]
         low, high = np.quantile(resampled[:, j] - resampled[:, 0], [0.05, 0.95]).tolist()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gtdella_jax._numerics import nonzero
+from gtdella_jax.logs.names import figure
 
 # A new task has enough rows when its error is within this factor of what all its rows give.
 _ENOUGH = 1.1
@@ -84,8 +85,8 @@ def scored(cases: list[Case]) -> Backtest:
         by_rows.setdefault(case.rows, []).append(case)
         if isinstance(case.rows, str):
             by_task.setdefault(case.task, []).append(case)
-    order = sorted(by_rows, key=lambda x: {"known": 0, "all": np.inf}.get(x, x))  # type: ignore[call-overload]
-    scores = [_score(rows, by_rows[rows]) for rows in order]
+    order: list[int | str] = ["known", *sorted(x for x in by_rows if isinstance(x, int)), "all"]
+    scores = [_score(rows, by_rows[rows]) for rows in order if rows in by_rows]
     tasks = [_score("all", own)._replace(task=name) for name, own in by_task.items()]
     tasks.sort(key=lambda score: -score.error / nonzero(score.constant))
     enough = (
@@ -126,6 +127,6 @@ def _verdict(score: Score) -> str:
         else f", and the 90% intervals held {score.coverage:.0%} of them"
     )
     return (
-        f"Values missed the returns that followed by about {score.error:.3g}, which is {beside} "
-        f"the best baseline ({names[best]}, {theirs:.3g}){held}."
+        f"Values missed the returns that followed by about {figure(score.error)}, which is {beside} "
+        f"the best baseline ({names[best]}, {figure(theirs)}){held}."
     )

@@ -13,7 +13,7 @@ import numpy as np
 from gtdella_jax._numerics import nonzero
 from gtdella_jax.errors import SettingError
 from gtdella_jax.learn import describe
-from gtdella_jax.logs.names import task_ids
+from gtdella_jax.logs.names import figure, task_ids
 from gtdella_jax.model import Model, on_model
 from gtdella_jax.model.query import estimate_of, require_prior
 
@@ -76,7 +76,7 @@ def suggest(model: Model, candidates: Any = None, n: int = 5) -> list[Suggestion
             float(gaps[i] ** 0.5),
             round(counts.get(names[i], 0)),
         )
-        reason = f"its values are unsure by about {doubt:.3g}, with {rows:,} rows"
+        reason = f"its values are unsure by about {figure(doubt)}, with {rows:,} rows"
         if novelty > doubt:
             reason = f"no well-logged task is like it; the nearest is {everyone[nearest[i]]}"
         found.append(

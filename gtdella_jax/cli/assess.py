@@ -12,6 +12,7 @@ from gtdella_jax.cli import inputs, options
 from gtdella_jax.cli.groups import Given, grouped
 from gtdella_jax.cli.overview import show_dropped
 from gtdella_jax.cli.terminal import Watching, say, show_json, show_table
+from gtdella_jax.logs.names import figure
 
 _WORST = 5
 _METHODS = {"shared": "With sharing", "alone": "LSTD alone", "pooled": "Pooled LSTD"}
@@ -60,8 +61,8 @@ def backtest(
 
 def _cells(score: Score) -> list[str]:
     held = "" if math.isnan(score.coverage) else f"{score.coverage:.0%}"
-    others = (f"{x:.3g}" for x in (score.constant, score.alone, score.pooled))
-    return [f"{score.error:.3g}", f"{score.bias:+.2g}", held, *others]
+    others = (figure(x) for x in (score.constant, score.alone, score.pooled))
+    return [figure(score.error), figure(score.bias, 2), held, *others]
 
 
 @grouped
@@ -92,8 +93,8 @@ def evaluate(
         (
             (
                 _METHODS[score.method],
-                f"{score.error:#.3g}",
-                f"{score.error_low:#.3g} to {score.error_high:#.3g}",
+                figure(score.error),
+                f"{figure(score.error_low)} to {figure(score.error_high)}",
                 _VERDICTS.get(score.verdict, "")
                 if enough or not score.verdict
                 else "too few tasks",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gtdella_jax.cli.terminal import say, show_json, show_table, working
 from gtdella_jax.logs import Logs
+from gtdella_jax.logs.names import figure
 from gtdella_jax.logs.roles import listed
 from gtdella_jax.model import Model, TaskSummary, summary
 from gtdella_jax.model.predictions import columns
@@ -50,8 +51,8 @@ def show_model(
     table: dict[str, Callable[[TaskSummary], object]] = {
         "rows": lambda line: line.rows,
         "effective": lambda line: f"{line.effective_rows:.0f}",
-        "value": lambda line: f"{line.mean_value:#.4g}",
-        "90% interval": lambda line: f"{line.low:#.4g} to {line.high:#.4g}",
+        "value": lambda line: figure(line.mean_value, 4),
+        "90% interval": lambda line: f"{figure(line.low, 4)} to {figure(line.high, 4)}",
         "J / J(0)": lambda line: f"{line.loss:.1e}",
         "mean": lambda line: f"{line.shares.mean:.0%}",
         "basis": lambda line: f"{line.shares.shared:.0%}",

@@ -45,15 +45,19 @@ def estimated(model: Model, rows: np.ndarray) -> Model:
         )
         return model.tasks.take(run, *SUMS), clues
 
-    found = joined(model.compute.each(_informed(type(model.method)), prior, fetch, rows, model.d))
+    found = joined(
+        model.compute.each(
+            _informed(model.method.estimate, model.method.informed), prior, fetch, rows, model.d
+        )
+    )
     if model.has_prior:
         found = descriptors.narrowed(names[rows].tolist(), found, model.common.newcomer)
     return model.put(rows, estimate=found, lag=0)
 
 
 @functools.cache
-def _informed(method: Any) -> Callable:
-    return lambda prior, given: method.estimate(method.informed(prior, given[1]), given[0])
+def _informed(estimate: Callable, informed: Callable) -> Callable:
+    return lambda prior, given: estimate(informed(prior, given[1]), given[0])
 
 
 def moved(model: Model) -> Model:

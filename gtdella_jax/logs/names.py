@@ -1,4 +1,4 @@
-"""Ids and column names as text."""
+"""Ids, column names and figures as text."""
 
 import re
 from typing import Any
@@ -21,6 +21,13 @@ def printable(value: object) -> str:
         if text.isprintable()
         else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     )
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """A number for people: this many significant digits, or all those before its point."""
+    if 10 ** (digits - 1) <= abs(value) < 1e12:
+        return f"{value:.0f}"
+    return f"{value:#.{digits}g}".rstrip(".")
 
 
 def task_id(value: Any) -> str:

@@ -115,10 +115,10 @@ class Descriptors:
 
     def losses(self, names: Sequence[str]) -> Quadratic:
         """Under the paper's method, each task's weighted squared error in Ds."""
-        present = [
+        known = [
             [x.name in row for x in self.scales for _ in x.words or "1"] for row in self.rows(names)
         ]
-        present = np.array([np.array(present)[:, list(x)].all(1) for x in self.terms]).T
+        present = np.array([np.array(known)[:, list(x)].all(1) for x in self.terms]).T
         weights, wanted = self.arrays["weight"] * present, self.design(names)
         metric = weights[..., None] * np.eye(len(self.terms))
         return Quadratic(metric, weights * wanted, np.vecdot(weights, wanted**2))

@@ -134,9 +134,9 @@ def _filled(model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.nda
     library = checked(groups["library"], model.library)
     clocks = {name: Clock(Pace(*pace), *rest) for name, (pace, *rest) in header["clocks"].items()}
     fading, described = float(header["fading"]), header["descriptors"]
-    descriptors = Descriptors(
-        **{name: described[key] for key, name in schema.DESCRIPTORS.items()}
-        | {"scales": [Scale(*x) for x in described["scales"]]},
+    descriptors = dataclasses.replace(
+        Descriptors(**{name: described[key] for key, name in schema.DESCRIPTORS.items()}),
+        scales=[Scale(*scale) for scale in described["scales"]],
         arrays={name: arrays[f"descriptors.{name}"] for name in described["arrays"]},
     )
     return dataclasses.replace(

@@ -6,6 +6,7 @@ import numpy as np
 
 from gtdella_jax._numerics import nonzero
 from gtdella_jax.assess.scoring import Backtest, Case
+from gtdella_jax.logs.names import figure
 from gtdella_jax.model import TaskSummary
 from gtdella_jax.report.charts import COLOURS, text
 
@@ -19,9 +20,9 @@ def table(headings: Sequence[str], rows: Iterable[str]) -> str:
     return f'<div class="table"><table><thead><tr>{head}<tbody>{"".join(rows)}</table></div>'
 
 
-def number(value: float, form: str = "#.3g", shown: str = "") -> str:
+def number(value: float, form: str = "", shown: str = "") -> str:
     """A cell that sorts by its value, and is blank if that is NaN."""
-    shown = "" if np.isnan(value) else shown or f"{value:{form}}".rstrip(".")
+    shown = "" if np.isnan(value) else shown or (f"{value:{form}}" if form else figure(value))
     return f'<td data-number="{value:.6g}">{shown}'
 
 
@@ -32,10 +33,10 @@ def tasks(lines: Sequence[TaskSummary], tested: Backtest | None) -> str:
     ranks = {name: rank for rank, name in enumerate(scores)}
 
     def row(place: int, line: TaskSummary) -> str:
-        note, interval = line.concern, f"{line.low:#.4g} to {line.high:#.4g}"
+        note, interval = line.concern, f"{figure(line.low, 4)} to {figure(line.high, 4)}"
         cells = (
             number(line.rows, ",")
-            + number(line.mean_value, "#.4g")
+            + number(line.mean_value, shown=figure(line.mean_value, 4))
             + number(line.high - line.low, shown=interval)
         )
         if score := scores.get(line.task):

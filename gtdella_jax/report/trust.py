@@ -34,7 +34,8 @@ def section(tested: Backtest) -> str:
         f"{figures([], [against(values[some], returns[some])])}"
         f"{table(headings, map(_row, tested.scores))}"
         "<h2>Tasks over time</h2><p>The three tasks that did worst beside a constant, then three "
-        "usual ones, by row after their last moment. The table below has the others too.</p>"
+        "usual ones. Each chart follows the scored states after the last moment, in order. "
+        "The table below has the other tasks too.</p>"
         + figures(
             ["Value, with its 90% interval", "Return that followed"],
             (_chart(latest[x]) for x in names),
@@ -43,11 +44,13 @@ def section(tested: Backtest) -> str:
 
 
 def _row(score: Score) -> str:
-    cells = number(score.error) + number(score.bias, "+.2f") + number(score.coverage, ".0%")
+    cells = number(score.error) + number(score.bias) + number(score.coverage, ".0%")
     others = map(number, (score.constant, score.alone, score.pooled))
     return f"<tr><td>{score.group}{cells}{''.join(others)}"
 
 
 def _chart(case: Case) -> str:
     band = (np.where(np.isnan(end), case.value, end) for end in (case.low, case.high))
-    return chart(case.task, case.places, [Line(case.value, *band), Line(*[case.returns] * 3)])
+    return chart(
+        case.task, np.arange(len(case.value)), [Line(case.value, *band), Line(*[case.returns] * 3)]
+    )
