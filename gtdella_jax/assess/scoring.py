@@ -127,6 +127,6 @@ def _verdict(score: Score) -> str:
         else f", and the 90% intervals held {score.coverage:.0%} of them"
     )
     return (
-        f"Values missed the returns that followed by about {figure(score.error)}, which is {beside} "
-        f"the best baseline ({names[best]}, {figure(theirs)}){held}."
+        f"Values missed the returns that followed by about {figure(score.error)}, which is "
+        f"{beside} the best baseline ({names[best]}, {figure(theirs)}){held}."
     )

@@ -17,12 +17,16 @@ from gtdella_jax.logs.names import figure, task_ids
 from gtdella_jax.model import Model, on_model
 from gtdella_jax.model.query import estimate_of, require_prior
 
+# The gain to the other candidates is summed over about this many.
+_SAMPLE = 500
+
 
 class Suggestion(NamedTuple):
     """A task, and why to log it.
 
     Attributes:
-        score: The root sum of squares of the next two. Each earlier suggestion counts as logged.
+        score: The root of the squared error that logging it could remove, from its own values and
+            from those of candidates like it. Each earlier suggestion counts as logged.
         doubt: The RMS error that its values are expected to have, for lack of rows.
         novelty: The RMS distance of its values from those of the nearest well-logged task.
     """
@@ -45,6 +49,8 @@ def suggest(model: Model, candidates: Any = None, n: int = 5) -> list[Suggestion
     """
     if not (isinstance(n, numbers.Integral) and n > 0):
         raise SettingError(f"n must be a whole number of 1 or more, not {n!r}")
+    from scipy.spatial import distance  # here, for it is slow to import
+
     require_prior(model, "cannot tell how sure its values are")
     if isinstance(candidates, Mapping) or hasattr(candidates, "columns"):
         model, given = describe(model, candidates), model.emptied.descriptors.including(candidates)
@@ -68,9 +74,12 @@ def suggest(model: Model, candidates: Any = None, n: int = 5) -> list[Suggestion
 
     for i in range(len(theirs)):
         count_as_logged(len(names) + i)
+    stride = -(-len(own) // _SAMPLE)
+    apart = distance.cdist(own, own[::stride], "sqeuclidean")
     found, left = list[Suggestion](), np.ones(len(names), bool)
     while left.any() and len(found) < n:
-        i = int(np.where(left, doubts[: len(names)] + gaps, -1).argmax())
+        gains = doubts[: len(names)] + stride * np.maximum(gaps[::stride] - apart, 0).sum(1)
+        i = int(np.where(left, gains, -1).argmax())
         doubt, novelty, rows = (
             float(doubts[i] ** 0.5),
             float(gaps[i] ** 0.5),
@@ -79,9 +88,7 @@ def suggest(model: Model, candidates: Any = None, n: int = 5) -> list[Suggestion
         reason = f"its values are unsure by about {figure(doubt)}, with {rows:,} rows"
         if novelty > doubt:
             reason = f"no well-logged task is like it; the nearest is {everyone[nearest[i]]}"
-        found.append(
-            Suggestion(names[i], float(np.hypot(doubt, novelty)), doubt, novelty, rows, reason)
-        )
+        found.append(Suggestion(names[i], float(gains[i] ** 0.5), doubt, novelty, rows, reason))
         left[i] = False
         count_as_logged(i)
     return found
