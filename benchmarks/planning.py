@@ -128,7 +128,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(cases))
     parser.add_argument("--seeds", type=int, default=5)
     args = parser.parse_args()
-    warnings.simplefilter("ignore", gj.TaskWarning)
+    warnings.simplefilter("ignore", gj.Notice)
     for name in args.cases:
         found = [cases[name](seed) for seed in range(args.seeds)]
         print(cases[name].__doc__)

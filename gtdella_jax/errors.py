@@ -23,3 +23,7 @@ class ModelFileError(InputError):
 
 class TaskWarning(RuntimeWarning):
     """Some of the input was left out or needs a look; the rest is unaffected."""
+
+
+class Notice(UserWarning):
+    """Nothing was left out, but some values deserve less trust than usual."""

@@ -85,7 +85,7 @@ def test_update_names_only_the_tasks_that_changed():
     sizes = np.linspace(1, 3, 30)
     model = gj.fit(gj.from_arrays(**cycling(sizes)), "identity")
     later = cycling(sizes * np.where(np.arange(30) == 7, 1.5, 1), seed=1)
-    with pytest.warns(gj.TaskWarning, match=r"contradict their earlier values: '7'\."):
+    with pytest.warns(gj.Notice, match=r"contradict their earlier values: '7'\."):
         model = gj.update(model, gj.from_arrays(**later | {"time": later["time"] + 200}))
     assert [line.task for line in gj.summary(model) if line.concern == "changed"] == ["7"]
 

@@ -154,7 +154,7 @@ def test_misuse_is_named(model, rng):
     with pytest.raises(gj.LogsError, match=r"shape \[n, 4\]"):
         gj.predict(model, 0, np.ones(4))
     with pytest.raises(gj.LogsError, match="must be finite"):
-        gj.predict(model, 0, EYE * np.nan)
+        gj.predict(model, 0, EYE + np.inf)
     with pytest.raises(gj.LogsError, match="3 observation columns"):
         gj.update(model, related_logs(rng, [0], d=3))
     with pytest.raises(gj.InputError, match="expected a model"):

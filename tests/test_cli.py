@@ -1,3 +1,5 @@
+import os
+import shutil
 from pathlib import Path
 
 import matplotlib.image
@@ -55,7 +57,10 @@ def test_bad_input_gets_one_line_and_changes_nothing(run, command, message):
 
 @pytest.mark.experiment
 def test_paper_reproduces_figure_1(run):
-    assert run("paper --out results")[0] == 0
+    if drawn := os.environ.get("PAPER_RESULTS"):  # CI has just run the README's command
+        shutil.copytree(drawn, "results")
+    else:
+        assert run("paper --out results")[0] == 0
     table = pd.read_csv("results/results.csv")
     assert list(table) == ["method", "train_tasks", "transitions", "seed", "loss"]
     assert set(table.method) == {"gtd0", "gtd-ella", "lstd", "pooled"}

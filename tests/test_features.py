@@ -52,7 +52,7 @@ def test_bounds_are_given_or_come_from_the_data_less_its_glitches():
     obs = np.linspace([0, 5], [1, 7], 1000)
     assert choose("rbf:3", logs_of(obs)) == RBF(3, low=(0, 5), high=(1, 7))
     assert choose(RBF(low=(0, 0), high=(9, 9)), logs_of(obs)).high.tolist() == [9, 9]
-    obs[500, 0] = 9999
+    obs[500, 0] = 5000
     assert 1 < choose("rbf:3", logs_of(obs)).high[0] < 3
 
 

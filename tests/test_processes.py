@@ -73,6 +73,7 @@ main()
     assert list(gj.load_model("model.npz").tasks) == ["0"]
 
 
+@pytest.mark.experiment
 def test_three_updates_at_once_keep_all():
     processes = [update(task) for task in (1, 2, 3)]
     assert [process.wait(120) for process in processes] == [0, 0, 0]

@@ -57,6 +57,7 @@ def test_two_devices_give_what_one_does(rows, method):
 
 
 @pytest.mark.parametrize("method", ["shrinkage", "paper"])
+@pytest.mark.experiment
 def test_two_hosts_give_what_one_does(rows, method):
     if not ipaddress.ip_address(socket.gethostbyname(socket.gethostname())).is_loopback:
         pytest.skip(

@@ -12,7 +12,7 @@ from gtdella_jax import td
 from gtdella_jax.assess import futures
 from gtdella_jax.assess.baselines import solutions, summed
 from gtdella_jax.assess.scoring import Backtest, Case, scored
-from gtdella_jax.errors import LogsError, SettingError, TaskWarning
+from gtdella_jax.errors import LogsError, Notice, SettingError
 from gtdella_jax.features import FeatureMap
 from gtdella_jax.learn import Paper, adapt, fit
 from gtdella_jax.learn.features import choose, is_network
@@ -44,7 +44,7 @@ def backtest(
         raise SettingError(f"new_rows must be whole numbers of 1 or more, not {new_rows!r}")
     names = np.random.default_rng(0).permutation(list(logs.census.tasks)).tolist()
     cases: list[Case] = []
-    with warnings.catch_warnings(action="ignore", category=TaskWarning):
+    with warnings.catch_warnings(action="ignore", category=Notice):
         for i, share in enumerate(np.linspace(_FIRST, _LAST, moments) if moments > 1 else [_LAST]):
             moment = _Moment(logs, share, names, set(names[i % 3 :: 3] if len(names) > 2 else ()))
             cases += moment.cases(features, sorted(set(new_rows)), settings)

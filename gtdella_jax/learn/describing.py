@@ -54,10 +54,13 @@ def relearned(model: Model) -> Model:
         found = estimates.each(model, method.estimate, method.prior(model), rows)
         theta = joined(x.theta for x in found).astype(float)
         grams, counts = model.tasks.columns.moments.take(rows, lambda x: (x.sum_c, x.rows))
-        offsets = theta - model.common.newcomer.theta
         with serial_blas():
             learned = regressed(
-                model.descriptors, sample, offsets, grams / counts[:, None, None].astype(float)
+                model.descriptors,
+                sample,
+                theta,
+                model.common.newcomer.theta,
+                grams / counts[:, None, None].astype(float),
             )
         model = replace(model, descriptors=replace(learned, tasks=len(names)))
     else:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gtdella_jax import td
-from gtdella_jax.errors import LogsError, SettingError, TaskWarning
+from gtdella_jax.errors import LogsError, Notice, SettingError, TaskWarning
 from gtdella_jax.learn import estimates
 from gtdella_jax.learn.changes import contradicted
 from gtdella_jax.learn.describing import kept_up
@@ -86,9 +86,11 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     taught = taught.put(rows, changed=np.isin(sound, changed))
     if changed := sorted(set(changed) - set(failed)):
         shown = ", ".join(map(repr, changed[:_NAMED])) + ", …" * (len(changed) > _NAMED)
-        _warn(
+        warnings.warn(
             f"the new rows of these tasks contradict their earlier values: {shown}. If they have "
-            f"changed for good, update them with retain 0"
+            f"changed for good, update them with retain 0",
+            Notice,
+            stacklevel=2,
         )
     if not request.learn:
         return estimates.estimated(taught, rows)

@@ -59,10 +59,18 @@ class _Tasks(NamedTuple):
 
 
 def regressed(
-    descriptors: Descriptors, names: Sequence[str], offsets: np.ndarray, grams: np.ndarray
+    descriptors: Descriptors,
+    names: Sequence[str],
+    theta: np.ndarray,
+    mean: np.ndarray,
+    grams: np.ndarray,
 ) -> Descriptors:
-    """From the tasks' θ − m without descriptors, and the mean φφᵀ at each one's states."""
-    blank = Descriptors(descriptors.table)
+    """From the tasks' θ without descriptors, the library's mean, and each task's mean φφᵀ."""
+    blank, offsets, squares = (
+        Descriptors(descriptors.table),
+        theta - mean,
+        _sizes(theta, grams) ** 2,
+    )
     values, vectors = np.linalg.eigh(grams.mean(0))
     root = vectors * np.sqrt(values.clip(0))
     mixes, sizes, directions = np.linalg.svd(offsets @ root, full_matrices=False)
@@ -71,8 +79,8 @@ def regressed(
         return blank
     basis, axes = offsets.T @ mixes[:, :k] / sizes[:k], directions[:k] @ root.T
     scores, grams = offsets @ axes.T, basis.T @ grams @ basis
-    # Tasks count more equally than their squares would, or the largest would settle everything.
-    weights = 1 / ((squares := _sizes(scores, grams) ** 2) + squares.mean() / 10)
+    # Errors count relative to a task's own values, or the largest tasks would settle everything.
+    weights = 1 / (squares + np.median(squares) + 1e-9 * squares.max())
     tasks = _Tasks(names, scores, grams * (weights / weights.mean())[:, None, None])
 
     best, scales = tasks.fitted(_with_terms(blank, [], 1), _RIDGES[1]), blank.all_scales(names)

@@ -44,7 +44,7 @@ class Missing:
             return np.isin(values, self._codes)
         if not (large := (values >= min(_NINES)) | (values <= -min(_NINES))).any():
             return None
-        coded = large & allowed
+        coded = large & allowed & (np.abs(values) <= max(_NINES))
         coded[coded] = np.isin(values[coded].astype(np.float32), _USUAL.astype(np.float32))
         for j in np.flatnonzero(coded.any(0)).tolist():
             found, others = values[coded[:, j], j], values[~coded[:, j], j]

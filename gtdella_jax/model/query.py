@@ -12,7 +12,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 from scipy import special
 
-from gtdella_jax.errors import LogsError, SettingError, TaskError, TaskWarning
+from gtdella_jax.errors import LogsError, Notice, SettingError, TaskError
 from gtdella_jax.features import FeatureMap, Network
 from gtdella_jax.features.base import apply
 from gtdella_jax.logs.names import task_id, task_ids
@@ -111,9 +111,9 @@ def warn_of_strange(count: Any) -> None:
     """Say how many rows have states far from those of the first logs."""
     if count:
         warnings.warn(
-            f"{count:,} rows have states unlike any in the model's first logs, so their values are "
+            f"rows with states unlike any in the model's first logs: {count:,}. Their values are "
             f"less sure; to cover such states, fit a new model on logs that have them",
-            TaskWarning,
+            Notice,
             stacklevel=4,
         )
 
