@@ -19,9 +19,10 @@ def pytest_configure(config):
     os.environ.setdefault("XLA_FLAGS", flags)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or the workers spin against each other
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp()
+        scratch = tempfile.mkdtemp()
+        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = os.getenv("TEST_COMPILATIONS", scratch)
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
-        config.add_cleanup(lambda: shutil.rmtree(folder))
+        config.add_cleanup(lambda: shutil.rmtree(scratch))
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     gc.set_threshold(100_000)  # tracing makes many small objects

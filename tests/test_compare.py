@@ -43,7 +43,7 @@ def test_diverged_runs_are_counted_and_a_killed_run_resumes(run, monkeypatch):
     assert "other settings" in run(f"{command} cut --rows 9")[2]
 
 
-@pytest.mark.experiment
+@pytest.mark.slow
 def test_a_family_from_one_step_function_and_a_start_from_the_library(run):
     Path("drift.py").write_text(FAMILY)
     methods = "tdrc,tdrc+library,pooled,paper,shrinkage"

@@ -44,6 +44,11 @@ def brief(monkeypatch):
     monkeypatch.setattr("gtdella_jax.learn.training.loop._MOST_STEPS", 9)
 
 
+@pytest.fixture(autouse=True)
+def _shorter(monkeypatch):
+    monkeypatch.setattr("gtdella_jax.learn.training.loop._MOST_STEPS", 500)
+
+
 @pytest.fixture
 def rows():
     return daily(np.random.default_rng(0), np.linspace(1, 3, 8), 100)

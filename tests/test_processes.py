@@ -73,14 +73,14 @@ main()
     assert list(gj.load_model("model.npz").tasks) == ["0"]
 
 
-@pytest.mark.experiment
+@pytest.mark.slow
 def test_three_updates_at_once_keep_all():
     processes = [update(task) for task in (1, 2, 3)]
     assert [process.wait(120) for process in processes] == [0, 0, 0]
     assert sorted(gj.load_model("model.npz").tasks) == list("0123")
 
 
-@pytest.mark.experiment
+@pytest.mark.slow
 def test_a_cut_entry_in_the_compilation_cache_is_replaced(capfd):
     cache = {
         "JAX_COMPILATION_CACHE_DIR": "cache",

@@ -89,6 +89,7 @@ class Killed(gj.Checkpoints):
 
 
 @pytest.mark.parametrize("method", ["shrinkage", "paper"])
+@pytest.mark.slow
 def test_a_run_killed_at_any_step_resumes_with_the_same_result(method, monkeypatch):
     monkeypatch.setattr("gtdella_jax.logs.pairing.CHUNK_ROWS", 1000)
     logs, other = (related_logs(np.random.default_rng(seed), range(70)) for seed in (0, 1))

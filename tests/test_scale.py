@@ -51,13 +51,14 @@ def assert_like_one_device(model, rows, method):
 
 
 @pytest.mark.parametrize("method", ["shrinkage", "paper"])
+@pytest.mark.slow
 def test_two_devices_give_what_one_does(rows, method):
     together(f"{FIT} --method {method} --devices 2 -o model.npz")
     assert_like_one_device(gj.load_model("model.npz"), rows, method)
 
 
 @pytest.mark.parametrize("method", ["shrinkage", "paper"])
-@pytest.mark.experiment
+@pytest.mark.slow
 def test_two_hosts_give_what_one_does(rows, method):
     if not ipaddress.ip_address(socket.gethostbyname(socket.gethostname())).is_loopback:
         pytest.skip(

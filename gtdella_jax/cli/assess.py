@@ -29,7 +29,7 @@ def backtest(
     columns: Given,
     settings: Given,
     like: options.Like = None,
-    moments: Annotated[int, Option(help="How many times to cut the logs and fit.")] = 3,
+    moments: options.Moments = 3,
     new_rows: Annotated[str, Option(help="The rows that new tasks are given.")] = "25,100,400",
     device: options.Device = None,
     json: options.Json = False,

@@ -55,6 +55,7 @@ Descriptors = Annotated[
 Details = Annotated[
     bool, Option("--details", help="Show every task, and where its values come from.")
 ]
+Moments = Annotated[int, Option(help="How many times to cut the logs and fit.")]
 Like = Annotated[Path | None, Option(help="A model to take the columns and settings from.")]
 ModelFile = Annotated[Path, Argument(help="A model that fit saved.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

@@ -93,6 +93,7 @@ def report(
         Argument(help="Logs to backtest on, to show how far to trust the values."),
     ] = None,
     out: Annotated[Path, Option("--out", "-o", help="The page to write.")] = Path("report.html"),
+    moments: options.Moments = 3,
     json: options.Json = False,
 ) -> None:
     """Write one self-contained HTML page about a model.
@@ -108,7 +109,7 @@ def report(
     with monitor.showing("Reading"):
         if logs:
             data, settings = inputs.to_assess(logs, {}, {}, loaded)
-            tested = gj.backtest(data, monitor=monitor, **settings)
+            tested = gj.backtest(data, moments=moments, monitor=monitor, **settings)
         html = page.report(loaded, model.name, tested)
     with replacing(out) as file:
         file.write(html.encode())

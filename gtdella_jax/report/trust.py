@@ -26,8 +26,8 @@ def section(tested: Backtest) -> str:
     middle = len(ranked) // 2
     names = dict.fromkeys(ranked[:_CHARTED] + ranked[middle : middle + _CHARTED])
     return (
-        "<h2>Predicted against realised</h2><p>The logs were cut at several moments, and a model "
-        "like this one was fitted on the past alone. Each dot is a later state. An error is the "
+        "<h2>Predicted against realised</h2><p>The logs were cut, and a model like this one was "
+        "fitted on the past alone. Each dot is a later state. An error is the "
         "RMS distance of values from the returns that followed. The last three columns are the "
         "errors of one value for each task, and of LSTD for each task alone or for all pooled."
         f"{needed}</p>"
