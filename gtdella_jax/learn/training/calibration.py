@@ -12,7 +12,7 @@ _LEAST_SHARE = 0.06
 _BY_HEART = 100
 # Under drift the held-out rows are one stretch of time, which also chose the network. On real logs
 # the stretches that followed had about this many times their squared error.
-_UNDER_DRIFT = 1.7
+_UNDER_DRIFT = 1.5
 
 
 def calibrate(findings: Findings, discounts: np.ndarray, drifts: bool) -> tuple[np.ndarray, float]:
