@@ -82,9 +82,9 @@ class _Moment:
             return
         trained = {name: (0, stop) for name, stop in self._past.items()}
         model = fit(past := self._selected(trained), features, **settings)
-        self._levels = _levels(past, None)
+        levels = _levels(past, None)
         # A machine that has not ended has, on average, half a life left.
-        usual = float(np.mean(list(self._levels.values()))) / 2
+        usual = float(np.mean(list(levels.values()))) / 2
         with model.compute.scope():
             fixed = choose(None, past) if is_network(model.features) else model.features
         plain = Model.empty(fixed, model.columns, Paper(), model.compute, 0.0)
@@ -93,16 +93,16 @@ class _Moment:
             td.merge, (sums[x] for x in sums if not model.tasks[x].status.failed)
         )
         for name in (name for name in trained if name in self._futures):
-            yield from self._case(name, "known", model, plain, sums[name], pool)
+            yield from self._case(name, "known", model, plain, sums[name], pool, levels[name])
         if not (new := {x: self._starts[x] for x in self._futures if x not in trained}):
             return
         length = np.median(list(new.values()))
         for rows in [*(rows for rows in budgets if rows < length), None]:
             spans = {name: (max(stop - (rows or stop), 0), stop) for name, stop in new.items()}
             adapted = adapt(model, given := self._selected(spans))
-            self._levels = _levels(given, usual)
+            levels = _levels(given, usual)
             for name, [own] in summed(plain, self._logs, spans).items():
-                yield from self._case(name, rows or "all", adapted, plain, own, pool)
+                yield from self._case(name, rows or "all", adapted, plain, own, pool, levels[name])
 
     def _selected(self, spans: dict[str, tuple[int, int]]) -> Logs:
         return parts.select(self._logs, {x: [parts.Span(x, *span)] for x, span in spans.items()})
@@ -115,18 +115,18 @@ class _Moment:
         plain: Model,
         own: td.Moments,
         pool: td.Moments,
+        level: float,
     ) -> Iterator[Case]:
         if model.tasks[name].status.failed:
             return
         future = self._futures[name]
-        value, low, high = (
-            values_at(model, name, future.obs, False),
-            *np.full((2, len(future.obs)), np.nan),
-        )
         if model.has_prior and future.on_policy:
-            _, low, high = intervals(model, name, future.obs, 0.9, False)[1]
+            value, low, high = intervals(model, name, future.obs, 0.9, False)[1]
+        else:
+            value = values_at(model, name, future.obs, False)
+            low = high = np.full(len(value), np.nan)
         # The weights of a value of 1 everywhere, or as near as these features come.
-        one, level = np.linalg.lstsq(pool.sum_c, pool.sum_phi)[0], self._levels[name]
+        one = np.linalg.lstsq(pool.sum_c, pool.sum_phi)[0]
         with model.compute.scope():
             phi = np.concatenate(list(features_at(plain, name, future.obs)))
         pooled, *alone = np.array(solutions(own, pool, level * one)) @ phi.T

@@ -15,6 +15,7 @@ from gtdella_jax.errors import SettingError
 from gtdella_jax.learn import describe
 from gtdella_jax.logs.names import figure, task_ids
 from gtdella_jax.model import Model, on_model
+from gtdella_jax.model.descriptors import Descriptors
 from gtdella_jax.model.query import estimate_of, require_prior
 
 # The gain to the other candidates is summed over about this many.
@@ -53,13 +54,13 @@ def suggest(model: Model, candidates: Any = None, n: int = 5) -> list[Suggestion
 
     require_prior(model, "cannot tell how sure its values are")
     if isinstance(candidates, Mapping) or hasattr(candidates, "columns"):
-        model, given = describe(model, candidates), model.emptied.descriptors.including(candidates)
+        model, given = describe(model, candidates), Descriptors().including(candidates)
         candidates = list(given.table)
     counts = dict(zip(model.tasks, model.tasks.columns.transitions.tolist(), strict=True))
     every = [*(name for name, count in counts.items() if count), *model.descriptors.table]
     names = list(dict.fromkeys(every if candidates is None else task_ids(candidates)))
     # A member of the library with half the usual rows or more stands for its kind.
-    members = [x for x, member in zip(counts, model.tasks.columns.member, strict=True) if member]
+    members = model.tasks.members
     usual = np.median([counts[name] for name in members])
     logged = [name for name in members if counts[name] >= usual / 2]
     everyone = [*names, *logged]

@@ -27,7 +27,7 @@ def relearned(model: Model, names: list[str]) -> Model:
     )
     if not (scales := blank.all_scales(names)):
         return replace(model, descriptors=blank)
-    count, sums = sum(len(scale.words or "1") for scale in scales), model.library.sums
+    count, sums = sum(scale.size for scale in scales), model.library.sums
     weight = _SHARE * sums.energy / nonzero(sums.tasks) / (1 + count)
     # The empty product is a constant, through which a code can give the tasks' mean.
     descriptors = replace(

@@ -38,14 +38,14 @@ def kept_up(model: Model) -> Model:
     """After an update, with descriptors that suit the library."""
     if not model.descriptors.table:
         return model
-    if len(names := _members(model)) > _GROWTH * model.descriptors.tasks:
+    if len(names := model.tasks.members) > _GROWTH * model.descriptors.tasks:
         return relearned(model)
     return coupling.refreshed(model, names) if "dictionary" in model.descriptors.arrays else model
 
 
 def relearned(model: Model) -> Model:
     """With the descriptors learned afresh from the library, and every estimate made again."""
-    names, table = _members(model), model.descriptors.table
+    names, table = model.tasks.members, model.descriptors.table
     if not model.has_prior:
         model = coupling.relearned(model, names)
     elif sample := [name for name in names if table.get(name)]:
@@ -66,7 +66,3 @@ def relearned(model: Model) -> Model:
     else:
         model = replace(model, descriptors=Descriptors(table))
     return estimates.estimated(model, np.arange(len(model.tasks)))
-
-
-def _members(model: Model) -> list[str]:
-    return [x for x, member in zip(model.tasks, model.tasks.columns.member, strict=True) if member]

@@ -26,6 +26,7 @@ from gtdella_jax.features.base import Boxed, apply
 from gtdella_jax.learn.training.choice import learned
 from gtdella_jax.logs import Logs
 from gtdella_jax.logs.census import MAX_LEVELS
+from gtdella_jax.model.columns import FEW_VALUES
 from gtdella_jax.runtime.batching import in_runs
 from gtdella_jax.runtime.monitor import Monitor
 
@@ -211,7 +212,7 @@ def _few_valued(levels: list[np.ndarray | None], rows: int) -> set[int]:
 
     def categorical(values: np.ndarray) -> bool:
         lone_index = len(varying) == 1 and (values == values.round()).all()
-        return len(values) <= min(64 if lone_index else 6, rows / 10)
+        return len(values) <= min(64 if lone_index else FEW_VALUES, rows / 10)
 
     return {j for j, values in varying.items() if values is not None and categorical(values)}
 

@@ -115,7 +115,7 @@ def _sizes(offsets: np.ndarray, grams: np.ndarray) -> np.ndarray:
 
 def _with_terms(blank: Descriptors, scales: list[Scale], degree: int) -> Descriptors:
     """A constant, each number alone, and powers of the standard scores and products of two."""
-    scored = [not scale.words for scale in scales for _ in scale.words or "1"]
+    scored = [not scale.words for scale in scales for _ in range(scale.size)]
     places = np.flatnonzero(scored).tolist()
     terms = [[], *([i] for i in range(len(scored)))]
     terms += [list(x) for x in itertools.combinations_with_replacement(places, 2) if degree > 1]

@@ -12,7 +12,7 @@ from gtdella_jax.logs import Logs, checks, labels
 from gtdella_jax.logs.names import key, task_id
 
 # A column of up to this many values, with ten rows for each, is known only at those.
-_FEW_VALUES = 6
+FEW_VALUES = 6
 # States count as seen to this share of a column's width beyond its range, or around its values.
 _BEYOND, _AROUND = 0.25, 0.01
 
@@ -95,7 +95,7 @@ class Columns:
 
 def _seen(logs: Logs, j: int) -> list[list[float]]:
     low, high, values = logs.census.low[j], logs.census.high[j], logs.census.levels[j]
-    if values is not None and (j in logs.labels or len(values) <= min(_FEW_VALUES, logs.rows / 10)):
+    if values is not None and (j in logs.labels or len(values) <= min(FEW_VALUES, logs.rows / 10)):
         margin = 0 if j in logs.labels else _AROUND * (high - low or abs(high))
         return np.add.outer(values, [-margin, margin]).tolist()
     return [[float(low - _BEYOND * (high - low)), float(high + _BEYOND * (high - low))]]

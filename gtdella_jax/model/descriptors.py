@@ -36,6 +36,11 @@ class Scale(NamedTuple):
         found = np.log(values) if logarithmic else np.array(values)
         return cls(name, [], logarithmic, float(found.mean()), float(found.std()) or 1.0)
 
+    @property
+    def size(self) -> int:
+        """How many numbers it becomes."""
+        return len(self.words) or 1
+
     def __call__(self, rows: Sequence[Row]) -> np.ndarray:
         """[task, number], with 0 for a missing entry or a new word."""
         if self.words:
@@ -116,7 +121,7 @@ class Descriptors:
     def losses(self, names: Sequence[str]) -> Quadratic:
         """Under the paper's method, each task's weighted squared error in Ds."""
         known = [
-            [x.name in row for x in self.scales for _ in x.words or "1"] for row in self.rows(names)
+            [x.name in row for x in self.scales for _ in range(x.size)] for row in self.rows(names)
         ]
         present = np.array([np.array(known)[:, list(x)].all(1) for x in self.terms]).T
         weights, wanted = self.arrays["weight"] * present, self.design(names)

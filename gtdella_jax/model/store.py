@@ -104,6 +104,11 @@ class Store(Mapping[str, Task]):
         stacks = {name: Stack.empty(blank) for name, blank in blanks.items()}
         return cls({}, Task(**{name: blank[:0] for name, blank in _BLANK.items()}, **stacks))
 
+    @property
+    def members(self) -> list[str]:
+        """The tasks that the library has learned from."""
+        return [name for name, member in zip(self, self.columns.member, strict=True) if member]
+
     def rows(self, names: Iterable[str]) -> np.ndarray:
         """These tasks' rows."""
         return np.array([self.index[name] for name in names], int)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gtdella_jax.logs import Rows
+from gtdella_jax.logs.steps import concatenate
 from gtdella_jax.network.objective import Blocks
 
 # Traces start afresh in each block. At λγ = 0.8 they have lost all but 0.1% by its end.
@@ -38,12 +39,7 @@ class Tape(NamedTuple):
     def of(cls, tasks: Sequence[Rows]) -> "Tape":
         """The tape of these tasks, of which the first are held out whole."""
         sizes = np.array([len(rows.reward) for rows in tasks])
-        rows = Rows(
-            *(
-                np.concatenate(x)
-                for x in zip(*(t._replace(time=t.ratio) for t in tasks), strict=True)
-            )
-        )
+        rows = concatenate([task._replace(time=None) for task in tasks])
         ends = ~np.roll(rows.follows, -1)
         ends[np.cumsum(sizes) - 1] = True
         places = np.arange(len(ends)) + np.cumsum(ends) - ends

@@ -131,9 +131,9 @@ def _by_position(lines: list[str]) -> _Header | None:
     delimiter = next((x for x in ";\t|," if x in lines[-1]), _SPACES)
     first, last = (_split(line, delimiter) for line in (lines[0], lines[-1]))
     numbers = [sum(bool(re.match(r"\W*\d", cell)) for cell in row) for row in (first, last)]
-    if [x for x in first if x] == list(map(str, range(sum(map(bool, first))))) or 2 * numbers[
-        0
-    ] < numbers[1]:
+    named = [cell for cell in first if cell]
+    counts_from_0 = named == list(map(str, range(len(named))))
+    if counts_from_0 or 2 * numbers[0] < numbers[1]:
         return None
     return _Header(0, delimiter, [str(i + 1) for i in range(len(first))])
 
