@@ -1,8 +1,9 @@
 """The package's public names."""
 
-from gtdella_jax import control, ella, envs, features, network, shrinkage, td
+from gtdella_jax import bench, control, ella, envs, features, network, shrinkage, td
 from gtdella_jax._version import __version__
 from gtdella_jax.assess import backtest, evaluate, suggest
+from gtdella_jax.bench import compare
 from gtdella_jax.errors import (
     InputError,
     LogsError,
@@ -59,8 +60,10 @@ __all__ = [
     "adapt",
     "average_value",
     "backtest",
+    "bench",
     "change_model",
     "collect",
+    "compare",
     "control",
     "describe",
     "ella",

@@ -7,7 +7,6 @@ import numpy as np
 
 from gtdella_jax.learn.training.tape import Tape
 from gtdella_jax.logs import Logs, Rows, parts
-from gtdella_jax.logs.steps import concatenate, pick
 
 # A task is asked about at most this many states after a moment, and their returns are followed
 # for at most this many more.
@@ -53,11 +52,8 @@ def after(logs: Logs, starts: Mapping[str, int], ahead: int) -> dict[str, Future
     gamma = max(task.gamma for task in logs.census.tasks.values())
     length = ahead + int(min(4 / max(1 - gamma, 1e-9), _FOLLOWED))
     spans = {name: [parts.Span(name, start, start + length)] for name, start in starts.items()}
-    pieces: dict[str, list[Rows]] = {}
-    for chunk in parts.select(logs, spans):
-        for name, span in chunk.spans():
-            pieces.setdefault(name, []).append(pick(chunk.rows, span))
-    found = {name: _future(concatenate(own), starts[name], ahead) for name, own in pieces.items()}
+    later = parts.by_task(parts.select(logs, spans))
+    found = {name: _future(rows, starts[name], ahead) for name, rows in later.items()}
     return {name: future for name, future in found.items() if len(future.returns)}
 
 

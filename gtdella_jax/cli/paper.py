@@ -43,8 +43,9 @@ def paper(
     Example, the paper's literal algorithm: gtdella paper --solver gtd0 --no-gradient-term
     """
     # These load SciPy's statistics and Matplotlib, which other commands should not wait for.
+    from gtdella_jax.bench.figures import save
     from gtdella_jax.experiments.curves import curves
-    from gtdella_jax.experiments.plots import paper_figure, save
+    from gtdella_jax.experiments.plots import paper_figure
 
     counts = options.listed("--grid", grid, int, "x")
     settings = Settings(

@@ -1,6 +1,25 @@
 """Task families as pure step functions of their parameters, and problems with exact answers."""
 
-from gtdella_jax.envs import cart_pole, finite, mountain_car
-from gtdella_jax.envs.family import Family, Trajectory
+from gtdella_jax.envs import (
+    acrobot,
+    cart_pole,
+    finite,
+    mountain_car,
+    pendulum,
+    quadrotor,
+    spring_mass,
+)
+from gtdella_jax.envs.family import Family, Trajectory, mixed
 
-__all__ = ["Family", "Trajectory", "cart_pole", "finite", "mountain_car"]
+__all__ = [
+    "Family",
+    "Trajectory",
+    "acrobot",
+    "cart_pole",
+    "finite",
+    "mixed",
+    "mountain_car",
+    "pendulum",
+    "quadrotor",
+    "spring_mass",
+]

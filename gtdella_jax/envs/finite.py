@@ -148,3 +148,11 @@ def random_mdp(
     )
     rewards = jnp.broadcast_to(rewards[..., None], moves.shape)
     return _mdp(moves, rewards, *policies, jnp.full(states, 1 / states), phi, 0.9, jnp.zeros(d))
+
+
+def unlike_mdp(family: PRNGKeyArray, task: PRNGKeyArray, kinds: int | None = None) -> MDP:
+    """A task of one of this many random families, or else of its own. Only features are common."""
+    for_kind, own = jax.random.split(task)
+    if kinds:
+        for_kind = jax.random.fold_in(family, jax.random.randint(for_kind, (), 0, kinds))
+    return random_mdp(for_kind, own)._replace(features=random_mdp(family, own).features)

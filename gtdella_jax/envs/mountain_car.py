@@ -16,6 +16,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, ScalarLike
 
 from gtdella_jax.envs.family import Family
+from gtdella_jax.features import RBF
 
 LOW = (-1.2, -0.07)
 HIGH = (0.6, 0.07)
@@ -65,5 +66,5 @@ FAMILY = Family(
     starts=(LOW, (GOAL, HIGH[1])),
     gamma=0.99,
     horizon=1,
-    features="rbf:6",
+    features=RBF(6, low=LOW, high=HIGH),
 )

@@ -1,110 +1,87 @@
-"""The paper's experiment over a grid of seeds, μ, λ and step sizes, as one vmapped program."""
+"""Every setting of some methods on every seed, with no tuning. By default they are the paper's."""
 
-import functools
-import itertools
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from gtdella_jax import ella, td
 from gtdella_jax._numerics import select
-from gtdella_jax.errors import SettingError
-from gtdella_jax.experiments.paper import Settings, draw, mean_loss, transfer
+from gtdella_jax.bench import Method, Task, grids
+from gtdella_jax.bench.domains.trial import METRICS
+from gtdella_jax.bench.methods import ours
+from gtdella_jax.bench.methods.linear import each
+from gtdella_jax.bench.methods.streaming import streamed
+from gtdella_jax.bench.running import Bench
 from gtdella_jax.learn import quadratic
-from gtdella_jax.runtime.compute import Compute
-from gtdella_jax.runtime.memory import require_bytes
 from gtdella_jax.status import usable
 
-
-@dataclass(frozen=True)
-class Grid:
-    """The values to try, in every combination."""
-
-    seeds: Sequence[int]
-    mu: Sequence[float]
-    lam: Sequence[float]
-    step_size: Sequence[float]
-    aux_step_size: Sequence[float]
-
-    def __post_init__(self) -> None:
-        if not all(axis and all(0 <= x < math.inf for x in axis) for axis in astuple(self)):
-            raise SettingError("every axis of the grid needs numbers of 0 or more")
+FIRST_COLUMNS = "method", "seed", "mu", "lam", "step_size", "aux_step_size", "loss", "diverged"
 
 
-class Point(NamedTuple):
-    """J on fresh transitions, averaged over the unseen tasks. A setting that is not used is None.
-
-    `diverged` counts the tasks, seen and unseen, on which GTD(0) did; they keep θ = 0.
-    """
-
-    method: str
-    seed: int
-    mu: float | None
-    lam: float | None
-    step_size: float | None
-    aux_step_size: float | None
-    loss: float
-    diverged: int
-
-
-def sweep(settings: Settings, grid: Grid, compute: Compute) -> Iterator[Point]:
-    """GTD(0) alone, GTD-ELLA, and the paper's literal algorithm on GTD(0)'s iterates."""
-    penalties = list(itertools.product(grid.mu, grid.lam))
-    steps = list(itertools.product(grid.step_size, grid.aux_step_size))
-    d, tasks = settings.features.size(2), max(settings.train_tasks)
-    rows = tasks * settings.train_rows + settings.test_tasks * settings.test_rows
-    library = (4 * settings.method.k**2 + 4 * tasks + settings.test_tasks) * d**2
-    numbers = 5 * d * (rows + settings.fresh_rows) + len(penalties) * (len(steps) + 1) * library
-    require_bytes(compute, 0, len(grid.seeds) * numbers, "this grid needs", "sweep fewer values")
-
-    with compute.scope():
-        keys = jnp.stack([jax.random.key(seed) for seed in grid.seeds])
-        axes = (jnp.array(axis, float) for axis in (penalties, steps))
-        found = jax.device_get(_all_seeds(settings, keys, *axes))
-    for seed, alone, diverged, shared, literal in zip(grid.seeds, *found, strict=True):
-        for i, (mu, lam) in enumerate(penalties):
-            yield Point("gtd-ella", seed, mu, lam, None, None, float(shared[i]), 0)
-        for j, (alpha, beta) in enumerate(steps):
-            count = int(diverged[j])
-            yield Point("gtd0", seed, None, None, alpha, beta, float(alone[j]), count)
-            for (mu, lam), loss in zip(penalties, np.asarray(literal[j]).tolist(), strict=True):
-                yield Point("literal", seed, mu, lam, alpha, beta, loss, count)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _all_seeds(settings: Settings, keys: Array, penalties: Array, steps: Array) -> tuple:
-    return jax.vmap(lambda key: _one_seed(settings, key, penalties, steps))(keys)
-
-
-def _one_seed(settings: Settings, key: Array, penalties: Array, steps: Array) -> tuple:
-    *rows, fresh = draw(settings, key)
-    sums = [jax.vmap(td.moments)(part) for part in rows]
-
-    def shared(old: ella.Quadratic, new: ella.Quadratic) -> Array:
-        learn = functools.partial(transfer, settings.method.k, old, new, len(old.offset))
-        return jax.vmap(lambda pair: mean_loss(learn(*pair), fresh))(penalties)
-
-    def with_gtd0(step_sizes: Array) -> tuple[Array, Array, Array]:
-        @jax.vmap
-        def solve(own: td.Transitions, moments: td.Moments) -> tuple[Array, ella.Quadratic, Array]:
-            start = td.gtd0.init(jnp.zeros_like(moments.b))
-            theta, _, status = td.assess(td.gtd0.run(start, own, *step_sizes).theta, moments)
-            theta = select(usable(status), theta, start.theta)
-            return theta, quadratic(moments, theta, gradient_term=False), ~usable(status)
-
-        (_, old, failed), (thetas, new, more) = map(solve, rows, sums)
-        return mean_loss(thetas, fresh), failed.sum() + more.sum(), shared(old, new)
-
-    alone, diverged, literal = jax.vmap(with_gtd0)(steps)
-    return (
-        alone,
-        diverged,
-        shared(*(jax.vmap(quadratic)(part, 0 * part.b) for part in sums)),
-        literal,
+def sweep(bench: Bench) -> list[dict[str, Any]]:
+    """A row for each method, setting and seed, scored after all of the new tasks' rows."""
+    [domain], seeds = bench.domains, bench.study.seeds
+    tried = {name: grids.settings(grid) for name, grid in bench.axes.items()}
+    columns = dict.fromkeys(
+        [*FIRST_COLUMNS, *METRICS, *(x for grid in bench.axes.values() for x in grid)]
     )
+    return [
+        columns
+        | {name: choice.shown for name, choice in setting.items()}
+        | {
+            name: x
+            for name, x in zip(METRICS, runs.scores[i, j, -1].tolist(), strict=True)
+            if x == x
+        }
+        | {"method": method, "seed": seed, "diverged": int(runs.diverged[i, j, -1])}
+        for method, runs in bench.measure(domain, tried, seeds, revisit=False).items()
+        for i, seed in enumerate(seeds)
+        for j, setting in enumerate(tried[method])
+    ]
+
+
+def _gtd0(_: None, task: Task, step_size: Any, aux_step_size: Any) -> Array:
+    return streamed(td.learners.gtd0(step_size, aux_step_size), task)
+
+
+def _literal(task: Task, step_size: Any, aux_step_size: Any) -> tuple[ella.Quadratic, Array]:
+    """J expanded without its gradient at GTD(0)'s iterate, or at zero if that diverged."""
+    learner, sums = td.learners.gtd0(step_size, aux_step_size), td.moments(task.rows)
+    theta, _, status = td.assess(learner.run(learner.init(task.start), task.rows).theta, sums)
+    return quadratic(sums, select(usable(status), theta, 0 * theta), gradient_term=False), usable(
+        status
+    )
+
+
+def _learn_literal(
+    library: Any, tasks: Task, k: int, mu: Any, lam: Any, step_size: Any, aux_step_size: Any
+) -> Any:
+    return ours.arrived(
+        library, jax.vmap(lambda x: _literal(x, step_size, aux_step_size)[0])(tasks), k, mu, lam
+    )
+
+
+def _code_literal(library: Any, task: Task, mu: Any, step_size: Any, aux_step_size: Any) -> Array:
+    own, sound = _literal(task, step_size, aux_step_size)
+    return jnp.where(sound, ours.coded(library, task, own, mu), jnp.nan)
+
+
+def _learn(library: Any, tasks: Task, k: int, mu: Any, lam: Any) -> Any:
+    return ours.arrived(library, each(lambda task: ours.quadratic(task, 0.0), tasks), k, mu, lam)
+
+
+def _code(library: Any, task: Task, mu: Any) -> Array:
+    return ours.coded(library, task, ours.quadratic(task, 0.0), mu)
+
+
+_PENALTIES: dict[str, list] = {"mu": [3e-8, 1e-5], "lam": [1e-11, 1e-9, 1e-7], "k": [5]}
+_STEPS: dict[str, list] = {"step_size": [4.0, 32.0, 256.0], "aux_step_size": [0.004]}
+# As in the paper, these settings are absolute, and not relative to the features' scale.
+METHODS: Mapping[str, Method] = {
+    "gtd-ella": Method(jax.jit(_code), jax.jit(_learn), _PENALTIES),
+    "gtd0": Method(jax.jit(_gtd0), None, _STEPS, 16),
+    "literal": Method(jax.jit(_code_literal), jax.jit(_learn_literal), _PENALTIES | _STEPS, 16),
+}

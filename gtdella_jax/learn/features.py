@@ -64,7 +64,7 @@ def best(logs: Logs, seed: int, monitor: Monitor) -> FeatureMap:
     if isinstance(fixed, OneHot) and fixed.rest is None and fixed.crossed:
         return fixed  # it can represent every value function
     rival = functools.partial(in_runs, apply, fixed)
-    return learned(logs, np.array(_bounds(logs)), seed, monitor, rival) or fixed
+    return learned(logs, np.array(bounds(logs)), seed, monitor, rival) or fixed
 
 
 def choose(
@@ -78,7 +78,7 @@ def choose(
     if name == "fixed":
         features = None
     if name == "network":
-        features = learned(logs, np.array(_bounds(logs)), seed, monitor or Monitor())
+        features = learned(logs, np.array(bounds(logs)), seed, monitor or Monitor())
     if isinstance(features, FeatureMap):
         chosen: FeatureMap | None = features
     elif callable(features):
@@ -153,7 +153,7 @@ def _completed(features: FeatureMap, logs: Logs) -> FeatureMap:
             )
             return features.probed(np.random.default_rng(0).permuted(sample, axis=0))
         case Boxed(low=None):
-            low, high = _bounds(logs)
+            low, high = bounds(logs)
             return replace(features, low=low, high=high)
         case Boxed(low=low) if len(low) != logs.obs_dim:
             raise SettingError(
@@ -173,7 +173,7 @@ def _completed(features: FeatureMap, logs: Logs) -> FeatureMap:
     return features
 
 
-def _bounds(logs: Logs) -> tuple[list[float], list[float]]:
+def bounds(logs: Logs) -> tuple[list[float], list[float]]:
     """Each column's range, but no more than twice its central 98% range beyond that range.
 
     The limit keeps one glitch, such as a sensor's 9999, from squeezing every real state into
@@ -188,7 +188,7 @@ def _bounds(logs: Logs) -> tuple[list[float], list[float]]:
 
 def _by_column(asked: Boxed | None, logs: Logs, default: bool) -> FeatureMap:
     """A boxed map on the numeric columns, with one-hot features for the categorical ones."""
-    found, (low, high) = logs.census, _bounds(logs)
+    found, (low, high) = logs.census, bounds(logs)
     categorical = set(logs.labels) | (_few_valued(found.levels, logs.rows) if default else set())
     high = [low[j] if j in categorical else top for j, top in enumerate(high)]
     n = int(np.less(low, high).sum())

@@ -5,13 +5,22 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from gtdella_jax.logs.logs import Logs
-from gtdella_jax.logs.rows import Chunk, Span
-from gtdella_jax.logs.steps import pick
+from gtdella_jax.logs.rows import Chunk, Rows, Span
+from gtdella_jax.logs.steps import concatenate, pick
 
 
 def select(logs: Logs, spans: Mapping[str, Sequence[Span]]) -> Logs:
     """Only these spans, which are listed in order under the task that they come from."""
     return logs.remade(lambda: _selected(logs, spans))
+
+
+def by_task(logs: Logs) -> dict[str, Rows]:
+    """Each task's rows, in memory."""
+    pieces: dict[str, list[Rows]] = {}
+    for chunk in logs:
+        for name, span in chunk.spans():
+            pieces.setdefault(name, []).append(pick(chunk.rows, span))
+    return {name: concatenate(own) for name, own in pieces.items()}
 
 
 def _selected(logs: Logs, spans: Mapping[str, Sequence[Span]]) -> Iterator[Chunk]:

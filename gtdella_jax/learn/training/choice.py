@@ -36,10 +36,10 @@ def learned(
     """A network for these logs, or None if held-out rows do not show that it beats the `rival`."""
     if rival and logs.rows < _FEWEST_ROWS:
         return None
-    tape = Tape.of(_ordinary(logs.excerpt))
+    tape = Tape.of(ordinary(logs.excerpt))
     if rival and not tape.has_returns:
         return None
-    frame = _frame(logs, tape, bounds)
+    frame = framed(logs, tape, bounds)
     # Without returns, the rewards times the horizon give their size.
     ending = nonzero(1 - tape.discount[tape.real].mean())
     returns = tape.returns(0 * tape.reward) / np.maximum(tape.observed, ending)
@@ -47,7 +47,7 @@ def learned(
     # Equal returns, or very few, show no spread of their own.
     scale = max(scale, abs(level) * max(1e-3, 1 / tape.real.sum())) or 1.0
     reward = tape.real * (tape.reward - level * (1 - tape.discount)) / scale
-    inputs = in_runs(_standardised, frame, tape.obs).astype(np.float32)
+    inputs = in_runs(standardised, frame, tape.obs).astype(np.float32)
     # Adam's noise is far above float32's, so training uses that whatever the model does.
     with jax.enable_x64(False):
         trainer = Trainer(
@@ -75,7 +75,8 @@ def learned(
     )
 
 
-def _ordinary(tasks: list[Rows]) -> list[Rows]:
+def ordinary(tasks: list[Rows]) -> list[Rows]:
+    """The tasks whose rewards are not grossly larger than the others'."""
     sizes = np.array([np.abs(rows.reward).max() for rows in tasks])
     limit = min(_GROSS * np.median(sizes[sizes > 0]) if sizes.any() else 0, 1e150)
     if not (kept := [rows for rows, size in zip(tasks, sizes, strict=True) if size <= limit]):
@@ -83,7 +84,7 @@ def _ordinary(tasks: list[Rows]) -> list[Rows]:
     return kept
 
 
-def _frame(logs: Logs, tape: Tape, bounds: np.ndarray) -> Network:
+def framed(logs: Logs, tape: Tape, bounds: np.ndarray) -> Network:
     """A network with no weights yet, that knows how to standardise these logs' states."""
     numeric = [j for j in range(logs.obs_dim) if j not in logs.labels]
     low, high = bounds[:, numeric]
@@ -140,5 +141,6 @@ def _rival_scores(survey: Survey, phi: np.ndarray, values: np.ndarray) -> np.nda
 
 
 @jax.jit
-def _standardised(frame: Network, obs: jax.Array) -> jax.Array:
+def standardised(frame: Network, obs: jax.Array) -> jax.Array:
+    """The network's inputs."""
     return frame.standardised(obs)

@@ -48,12 +48,13 @@ def _run(env: Any, policy: Callable | None, steps: int, seed: int) -> Iterator[t
     obs, _ = env.reset(seed=seed)
     for _ in range(steps):
         # An environment may change its observation in place, so it is copied first.
-        state, action = _vector(obs), policy(obs) if policy else env.action_space.sample()
+        state, action = vector(obs), policy(obs) if policy else env.action_space.sample()
         obs, reward, terminated, truncated, _ = env.step(action)
-        yield state, _vector(action), reward, _vector(obs), terminated, truncated
+        yield state, vector(action), reward, vector(obs), terminated, truncated
         if terminated or truncated:
             obs, _ = env.reset()
 
 
-def _vector(value: Any) -> np.ndarray:
+def vector(value: Any) -> np.ndarray:
+    """A flat copy of an observation or an action."""
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(value)])
