@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import jax
@@ -26,7 +27,104 @@ def test_policies_and_action_values_from_logs_alone():
     assert actions == [[7, 3], [3, 7], [3, 7]]
     pairs = [[0, 1, 7], [0, 1, 3], [1, 0, 3], [1, 0, 7]]
     assert gj.predict(model, 11, pairs) == pytest.approx([2, 1.5, 1, 0.5], abs=0.01)
-    assert [x.rows for x in gj.summary(model, [1, 11])] == [200, 200]  # no earlier policy's rows
+    assert [x.rows for x in gj.summary(model, [1, 11])] == [400, 200]
+
+
+def only(action, room, reward, task=0):
+    """Rows of one action that all end in room 0."""
+    rooms = {"obs": np.eye(2)[room], "next_obs": np.eye(2)[0 * room]}
+    return dict(
+        task=np.full(len(room), task), action=np.full(len(room), action), reward=reward, **rooms
+    )
+
+
+def joined(*parts):
+    return gj.from_arrays(
+        gamma=0.5, **{x: np.concatenate([part[x] for part in parts]) for x in parts[0]}
+    )
+
+
+def test_an_update_is_a_fit_on_all_the_rows_and_skips_those_that_it_has_had():
+    rng, room = np.random.default_rng(0), np.arange(100) % 2
+    poor, other, good = (
+        only(a, room, r + rng.normal(0, 0.01, 100)) for a, r in ((3, 1), (7, 0), (7, 4))
+    )
+    gj.save_model(gj.control.fit_policy(joined(poor, other), "identity"), "model.npz")
+    model = gj.control.adapt_policy(gj.load_model("model.npz"), joined(good))
+    # Action 7 now pays 2 on average, and action 3's old rows must follow it too.
+    assert gj.predict(model, 0, [[1, 0, 3], [1, 0, 7]]) == pytest.approx([3, 4], rel=0.1)
+    with pytest.warns(gj.TaskWarning, match="200 rows of task '0' are in the model already"):
+        assert gj.control.adapt_policy(model, joined(poor, other)) is model
+    assert gj.summary(gj.control.adapt_policy(model, joined(good), replace=True))[0].rows == 100
+    assert list(gj.forget(gj.control.adapt_policy(model, corridor([5], rng)), 5).kept) == ["0"]
+
+
+def test_a_lucky_action_that_was_barely_tried_is_not_chosen():
+    rng, room = np.random.default_rng(0), np.arange(200) % 2
+    usual, tried = (
+        only(3, room, rng.normal(1, 1, 200)),
+        only(7, np.ones(50, int), rng.normal(2, 1, 50)),
+    )
+    model = gj.control.fit_policy(
+        joined(usual, tried, only(7, np.zeros(2, int), [3, 4])), "identity"
+    )
+    assert np.diff(gj.predict(model, 0, [[1, 0, 3], [1, 0, 7]])) > 0
+    assert gj.control.act(model, 0, np.eye(2)).tolist() == [3, 7]
+
+
+def test_the_commands_value_a_policy_update_it_and_act(run):
+    rng = np.random.default_rng(0)
+    for name, tasks in (("logs", range(6)), ("more", [1, 11])):
+        [chunk] = corridor(tasks, rng)
+        columns = (
+            np.repeat(chunk.tasks, 200),
+            *chunk.rows.obs.T,
+            *chunk.rows.next_obs.T,
+            chunk.action,
+            chunk.rows.reward,
+        )
+        table = dict(
+            zip(
+                ("task", "obs_0", "obs_1", "next_obs_0", "next_obs_1", "door", "reward"),
+                columns,
+                strict=True,
+            )
+        )
+        pd.DataFrame(table).to_csv(f"{name}.csv", index=False)
+    out = run("fit-policy logs.csv --action door --gamma 0.5 --features identity -o p.npz --json")[
+        1
+    ]
+    found = json.loads(out)["value"]["overall"]
+    # The best policy is worth 2 in the paying room and 1 in the other. A random one, ½ less.
+    assert (found["learned"], found["logged"]) == pytest.approx((1.5, 1), abs=0.1)
+    assert 0.4 < found["low"] < 0.5 < found["high"] < 0.6
+    assert "better than the logged" in run("update-policy p.npz more.csv")[1]
+    Path("states.csv").write_text("task,obs_0,obs_1\n0,1,0\n11,1,0\n11,,0\n")
+    assert [x.split(",")[-1] for x in run("act p.npz states.csv")[1].split()] == [
+        "best_action",
+        "7",
+        "3",
+        "",
+    ]
+
+
+@pytest.mark.slow
+def test_held_out_rows_show_no_gain_where_actions_are_only_noise():
+    found = []
+    for seed in range(10):
+        rng, task = np.random.default_rng(seed), np.repeat(range(6), 200)
+        rooms = dict(
+            zip(("obs", "next_obs"), np.eye(2)[rng.integers(2, size=(2, 1200))], strict=True)
+        )
+        logs = gj.from_arrays(
+            task=task,
+            action=rng.integers(2, size=1200),
+            reward=rng.normal(size=1200),
+            gamma=0.5,
+            **rooms,
+        )
+        found += gj.control.evaluate_policy(logs, "identity").tasks
+    assert 0.8 <= np.mean([x.low <= 0 <= x.high for x in found]) < 1
 
 
 def test_logs_without_actions_and_models_of_states_are_refused():
@@ -45,11 +143,11 @@ def test_the_model_free_policy_drives_gymnasiums_mountain_car(x64):
     old, new = (
         driving.logged(np.arange(7)[x], slopes[x], states[x], actions[x]) for x in np.s_[:6, 6:]
     )
-    model = gj.control.adapt_policy(gj.control.fit_policy(old, driving.LOGGER.features), new)
-    obs, ended, cut = env.reset(seed=0)[0], False, False
-    while not (ended or cut):
-        obs, _, ended, cut, _ = env.step(gj.control.act(model, 6, [obs])[0] + 1)
-    assert ended
+    model = gj.control.adapt_policy(gj.control.fit_policy(old), new)
+    obs, ended, steps = env.reset(seed=0)[0], False, 0
+    while not ended:
+        obs, _, ended, *_ = env.step(gj.control.act(model, 6, [obs])[0] + 1)
+        assert (steps := steps + 1) < 130
 
 
 @pytest.mark.experiment

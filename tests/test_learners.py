@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 from gtdella_jax import td
 from gtdella_jax._numerics import take
 from gtdella_jax.envs import finite
-from gtdella_jax.experiments.problems import exact
 from gtdella_jax.td.learners import LEARNERS
 
 from .reference import assert_trees_close, random_rows
@@ -37,7 +36,15 @@ def episodes(n=30):
 
 
 def drawn(mdp, runs, rows):
-    return exact(lambda *_: mdp)(jax.random.key(0), jax.random.split(jax.random.key(1), runs), rows)
+    paths = jax.vmap(lambda key: finite.sample(key, mdp, rows))(
+        jax.random.split(jax.random.key(1), runs)
+    )
+    discount = mdp.gamma * ~paths.terminated
+    data = td.transitions(
+        paths.obs, paths.reward, paths.next_obs, discount, ratio=paths.ratio, follows=paths.follows
+    )
+    same = td.exact_moments(*finite.expectations(mdp)), mdp.theta
+    return data, *jax.tree.map(lambda x: jnp.broadcast_to(x, (runs, *x.shape)), same)
 
 
 @pytest.mark.parametrize(

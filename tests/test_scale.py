@@ -15,9 +15,7 @@ from numpy.testing import assert_allclose
 import gtdella_jax as gj
 from benchmarks import gpu
 from gtdella_jax.cli import main
-from gtdella_jax.experiments.paper import Settings, run_seed
 from gtdella_jax.features import Identity
-from gtdella_jax.learn import Paper
 
 from .reference import a_and_b, assert_trees_close, related_logs, related_rows, select_rows
 
@@ -135,19 +133,3 @@ def test_a_long_task_is_cut_into_runs_and_pads_no_other():
     expected = a_and_b(long["obs"], long["reward"], long["next_obs"], np.full(19_940, 0.9))
     a, b, *_, count = model.tasks["0"].moments
     assert_trees_close((a / count, b / count), expected)
-
-
-@pytest.mark.experiment
-def test_a_sweep_is_the_papers_experiment_at_each_point(x64):
-    sizes = "--train-tasks 8 --train-rows 300 --test-tasks 3 --test-rows 20"
-    with pytest.raises(SystemExit, match="0"):
-        main(f"sweep --seeds 2 --mu 0,1e-6 --lam 1e-9 --step-size 8,1e9 {sizes}".split())
-    table = pd.read_csv("sweep.csv")
-    assert table.method.value_counts().to_dict() == {"literal": 8, "gtd-ella": 4, "gtd0": 4}
-    assert ((table.diverged > 0) == (table.step_size == 1e9)).all()
-    settings = Settings(
-        Paper(mu=1e-6, lam=1e-9), train_tasks=(8,), train_rows=300, test_tasks=3, test_rows=20
-    )
-    [expected] = [found.loss for found in run_seed(settings, 1) if found.method == "gtd-ella"]
-    point = table.query("method == 'gtd-ella' and seed == 1 and mu > 0")
-    assert point.loss.item() == pytest.approx(expected, rel=1e-6)

@@ -121,7 +121,7 @@ class Runner:
             groups.setdefault(
                 tuple(x for x in settings.items() if type(x[1]) is not float), []
             ).append(i)
-        found, devices = {}, self.compute.devices
+        found, devices = dict[int, Any](), self.compute.devices
         for fixed, places in groups.items():
             mapped = self.compute.over_tasks(function, *static, fixed)
             size = devices * min(self.width, power_of_two(-(-len(places) // devices)))

@@ -64,7 +64,7 @@ def sensitivity(results: Results) -> Figure:
                 along.sort(key=lambda i, x=name: settings[i][x].value)  # type: ignore[misc]
                 ratios = [settings[i][name].value / best.value for i in along]
                 line(axes, ratios, [errors[along]] * 3, "", *_style(results, outcome.method))
-                _mark(axes, ratios, errors[along], runs.diverged.any((0, 2))[along])
+                _mark(axes, ratios, errors[along], runs.diverged[:, along].any((0, 2)))
     figure.suptitle(
         "Geometric mean along the curve, on the tuning seeds; × where runs diverged", fontsize=11
     )
@@ -88,7 +88,7 @@ def summary(results: Results) -> Figure:
             yticks=range(len(names)), yticklabels=map(_text, names), ylim=(len(names) - 0.5, -0.5)
         )
         tidy(axes)
-    over = f"Interquartile means over {len(domains)} domains" if domains[1:] else _text(domains[0])
+    over = f"Interquartile means, {len(domains)} domains" if domains[1:] else _text(domains[0])
     figure.suptitle(f"{over}, with 95% bootstrap intervals", fontsize=11)
     return figure
 
@@ -130,12 +130,12 @@ def _panels(results: Results, across: str) -> tuple[Figure, Iterator[tuple[Axes,
         )
         tidy(axes)
     styles = (_style(results, name) for name in study.methods)
-    handles = [Line2D([], [], color=colour, ls=style) for colour, style in styles]  # type: ignore[arg-type]
+    handles = [Line2D([], [], color=colour, ls=style) for colour, style in styles]
     figure.legend(handles, map(_text, study.methods), loc="outside right center", frameon=False)
     return figure, ((panels[x.domain], x) for x in results.outcomes)
 
 
-def _mark(axes: Axes, x: Sequence[float], y: np.ndarray, marked: np.ndarray) -> None:
+def _mark(axes: Axes, x: Sequence[float], y: np.ndarray, marked: Any) -> None:
     axes.plot(np.array(x)[marked], y[marked], "x", color="#555555", ms=7)
 
 

@@ -47,12 +47,15 @@ class Folder:
         if not (saved := self._saved):
             return study
         both = {x: saved[x] | getattr(study, x) for x in ("domains", "methods")}
-        named = {
+        named: dict[str, Any] = {
             kind: {name: x for name, x in own.items() if x is not None}
             for kind, own in both.items()
         }
         if absent := [name for kind in both for name in both[kind] if name not in named[kind]]:
-            problem = f"{', '.join(absent)} came from Python, and will be in the tables only if given again"
+            problem = (
+                f"{', '.join(absent)} came from Python, and will be in the tables only if given "
+                f"again"
+            )
             warnings.warn(problem, Notice, stacklevel=3)
         tried = {x: saved["grids"].get(x, {}) for x in named["methods"]}
         tried |= {name: {**tried.get(name, {}), **axes} for name, axes in study.grids.items()}
@@ -63,10 +66,12 @@ class Folder:
 
         `code` says what each "domain NAME" and "method NAME" computes.
         """
-        versions = {name: version(name) for name in ("jax", "jaxlib", "optax", "numpy")}
+        versions: dict[str, Any] = {
+            name: version(name) for name in ("jax", "jaxlib", "optax", "numpy")
+        }
         versions |= {"gtdella-jax": __version__, "python": platform.python_version()}
         shared = study.sizes._asdict() | {"trace_decay": study.trace_decay, "dtype": study.dtype}
-        code = {"study": shared, "software": versions} | code
+        code = dict[str, dict](study=shared, software=versions) | code
         if (changes := list(_changes(self._code, code))) and not replace:
             raise SettingError(
                 f"{self.path} holds runs with other settings: {'; '.join(changes)}. Use another "

@@ -82,7 +82,7 @@ class Outcome(NamedTuple):
     def note(self) -> str:
         """What to know of that choice."""
         if self.unstable:
-            return "diverges at every setting, and is shown at the middle one"
+            return "its error grows at every setting, so it is shown at the middle one"
         edges = grids.edges(grids.settings(self.grid)[self.best], self.grid)
         return f"best at the grid's edge: {' and '.join(edges)}" if edges else ""
 

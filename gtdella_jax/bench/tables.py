@@ -43,10 +43,7 @@ def tables(results: Results) -> list[Table]:
         brief: bool,
     ) -> Table:
         rows = [[name, *(shown(x[i], brief) for x in columns)] for i, name in enumerate(names)]
-        tops = (
-            min(x, key=lambda x, s=sign: s * x.value)
-            for x, sign in zip(columns, signs, strict=True)
-        )
+        tops = ((min if sign > 0 else max)(x) for x, sign in zip(columns, signs, strict=True))
         best = {
             (i, j)
             for j, top in enumerate(tops, 1)
@@ -69,7 +66,10 @@ def tables(results: Results) -> list[Table]:
         caption = "The mean area on each domain, where a task's best constant scores 1."
         found.append(table(caption, list(study.domains), columns, [1] * len(columns), True))
     if rivals := results.rivals(results.subject):
-        caption = f"The area of {results.subject} over that of the best other method. A tie's interval holds 1."
+        caption = (
+            f"The area of {results.subject} over that of the best other method. A tie's interval "
+            f"holds 1."
+        )
         rows = [
             [x.domain, x.rival, shown(x.ratio), x.verdict if study.seeds[1:] else ""]
             for x in rivals

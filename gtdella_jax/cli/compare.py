@@ -25,7 +25,10 @@ from gtdella_jax.logs.names import figure
 from gtdella_jax.runtime.compute import Compute
 from gtdella_jax.runtime.csv_output import write_csv
 
-_DOMAINS = f"{', '.join(DOMAINS)}; a file of logs; gym:ID; or MODULE:NAME for a Family or a Gym of your own."
+_DOMAINS = (
+    f"{', '.join(DOMAINS)}; a file of logs; gym:ID; or MODULE:NAME for a Family or a Gym of your "
+    f"own."
+)
 _METHODS = (
     f"With commas: {', '.join(x for x in METHODS if '+' not in x)}, or MODULE:NAME for your own. "
     f"+library after a learner starts it from the library's mean."
@@ -159,7 +162,7 @@ def sweep(
         points = sweeping.sweep(
             Bench(study, Compute(device, devices, dtype), Folder(None), monitor, counts=[test_rows])
         )
-    write_csv(out, list(points[0]), (point.values() for point in points))
+    write_csv(out, list(points[0]), ([*point.values()] for point in points))
     if json:
         show_json(out=out, points=points)
         return

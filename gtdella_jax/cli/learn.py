@@ -15,8 +15,6 @@ from gtdella_jax.logs import Logs
 from gtdella_jax.model import Model, is_model_file
 from gtdella_jax.runtime.compute import Compute
 
-Out = Annotated[Path, Option("--out", "-o", help="Where to save the model.")]
-
 
 class _Resuming(Watching, gj.Checkpoints):
     """Shows the progress, and keeps checkpoints beside the model."""
@@ -25,7 +23,7 @@ class _Resuming(Watching, gj.Checkpoints):
 @grouped
 def fit(
     logs: options.LogFiles,
-    out: Out,
+    out: options.ModelOut,
     columns: Given,
     settings: Given,
     device: options.Device = None,
@@ -44,7 +42,7 @@ def fit(
     Example: gtdella fit logs.csv --task room --obs inside,outside --reward cost --gamma 0.9
     -o model.npz
     """
-    _check_destination(out)
+    check_destination(out)
     process.provide_devices(devices)
     across = process.join_hosts(coordinator, hosts, host)
     Compute(device, devices, dtype)  # refuses a missing device before the logs are read
@@ -66,9 +64,7 @@ def update(
         bool, Option("--frozen", help="Leave the library and the other tasks as they are.")
     ] = False,
     retain: Annotated[float, Option(help="The weight of revisited tasks' earlier rows.")] = 1.0,
-    allow_repeats: Annotated[
-        bool, Option("--allow-repeats", help="Count rows that the model has had before.")
-    ] = False,
+    allow_repeats: options.AllowRepeats = False,
     descriptors: options.Descriptors = None,
     device: options.Device = None,
     devices: options.Devices = 1,
@@ -137,14 +133,14 @@ def forget(
 
 def join(
     models: Annotated[list[Path], Argument(help="Models with the same library.")],
-    out: Out,
+    out: options.ModelOut,
     json: options.Json = False,
 ) -> None:
     """Make one model of the parts that several hosts saved.
 
     Example: gtdella join part0.npz part1.npz -o model.npz
     """
-    _check_destination(out)
+    check_destination(out)
     model = gj.join(map(gj.load_model, models))
     gj.save_model(model, out)
     _saved(model, out, json)
@@ -158,7 +154,7 @@ def _resuming(model: Path) -> _Resuming:
     return _Resuming(model.parent / f".{model.name}.resume")
 
 
-def _check_destination(out: Path) -> None:
+def check_destination(out: Path) -> None:
     """Refuse, before any work, a place that cannot take a model or that holds something else."""
     options.require_place(out)
     if out.exists() and not is_model_file(out) and out.stat().st_size:

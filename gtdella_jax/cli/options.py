@@ -58,6 +58,19 @@ Details = Annotated[
 Moments = Annotated[int, Option(help="How many times to cut the logs and fit.")]
 Like = Annotated[Path | None, Option(help="A model to take the columns and settings from.")]
 ModelFile = Annotated[Path, Argument(help="A model that fit saved.")]
+ModelOut = Annotated[Path, Option("--out", "-o", help="Where to save the model.")]
+States = Annotated[Path, Argument(help="A file with the model's task and observation columns.")]
+Table = Annotated[
+    Path | None, Option("--out", "-o", help="The CSV to write.", show_default="the terminal")
+]
+ForTask = Annotated[str | None, Option("--for", help="One task's id for every row.")]
+AllowNew = Annotated[bool, Option("--allow-new", help="Give an unknown task the library's mean.")]
+AllowRepeats = Annotated[
+    bool, Option("--allow-repeats", help="Count rows that the model has had before.")
+]
+Encoding = Annotated[
+    str | None, Option(help="That of a text file.", show_default="the first logs'")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seeds = Annotated[int, Option(min=1, max=10**4, help="Independent repeats.")]
 Seed = Annotated[int, Option(min=0, max=2**31, help="The first seed.")]

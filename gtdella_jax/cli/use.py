@@ -18,18 +18,12 @@ from gtdella_jax.runtime.csv_output import write_csv, write_rows
 
 def predict(
     model: options.ModelFile,
-    states: Annotated[Path, Argument(help="A file with the model's task and observation columns.")],
-    out: Annotated[
-        Path | None, Option("--out", "-o", help="The CSV to write.", show_default="the terminal")
-    ] = None,
-    for_task: Annotated[str | None, Option("--for", help="One task's id for every row.")] = None,
+    states: options.States,
+    out: options.Table = None,
+    for_task: options.ForTask = None,
     level: Annotated[float, Option(help="The intervals' coverage.")] = 0.9,
-    allow_new: Annotated[
-        bool, Option("--allow-new", help="Give an unknown task the library's mean.")
-    ] = False,
-    encoding: Annotated[
-        str | None, Option(help="That of a text file.", show_default="the first logs'")
-    ] = None,
+    allow_new: options.AllowNew = False,
+    encoding: options.Encoding = None,
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
@@ -41,9 +35,16 @@ def predict(
     """
     loaded = gj.load_model(model, device=device)
     found = predictions.Predictions(loaded, states, for_task, level, allow_new, encoding)
+    plainest = [*predictions.columns(loaded), *predictions.RESULTS]
+    deliver(found, states, out, json, plainest, plainest[:-2])
+
+
+def deliver(
+    found: predictions.Predictions, states: Path, out: Path | None, json: bool, *headers: list[str]
+) -> None:
+    """Write or print a row for each state. A file is replaced only if it has one of the headers."""
     if out is not None:
-        plainest = [*predictions.columns(loaded), *predictions.RESULTS]
-        options.require_table(out, found.header, plainest, plainest[:-2])
+        options.require_table(out, found.header, *headers)
         if out.exists() and out.samefile(states):
             raise SettingError(f"{out} is the file of states, so it will not be replaced")
         with working("Predicting"):

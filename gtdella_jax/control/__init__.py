@@ -4,7 +4,9 @@ Every round evaluates a new policy, so it sums its rows afresh: moments are neve
 It imports `learn` and the layers below that.
 """
 
+from gtdella_jax.control.acting import act
+from gtdella_jax.control.evaluation import evaluate_policy
 from gtdella_jax.control.lookahead import Planner
-from gtdella_jax.control.lspi import act, adapt_policy, fit_policy
+from gtdella_jax.control.lspi import adapt_policy, fit_policy
 
-__all__ = ["Planner", "act", "adapt_policy", "fit_policy"]
+__all__ = ["Planner", "act", "adapt_policy", "evaluate_policy", "fit_policy"]

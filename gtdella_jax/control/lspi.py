@@ -4,24 +4,31 @@ The model is of action values: its observations are the state's columns and then
 """
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from gtdella_jax import learn
-from gtdella_jax.errors import InputError, LogsError, SettingError
-from gtdella_jax.features import FeatureMap, PerAction
-from gtdella_jax.learn.features import choose
-from gtdella_jax.logs import Chunk, Logs, checks, require_logs
-from gtdella_jax.logs.names import task_id
-from gtdella_jax.model import Model, on_model, parameters, predict
-from gtdella_jax.model.query import features_at
+from gtdella_jax.control.acting import greedy, known_actions
+from gtdella_jax.errors import LogsError, Notice, SettingError
+from gtdella_jax.features import FeatureMap, Network, PerAction
+from gtdella_jax.learn import intake
+from gtdella_jax.learn.features import choose, is_network, is_tabular
+from gtdella_jax.logs import Chunk, Logs, Rows, checks, parts, require_logs
+from gtdella_jax.logs.steps import concatenate
+from gtdella_jax.model import Model, on_model
+from gtdella_jax.runtime.batching import frozen
+from gtdella_jax.runtime.compute import Compute
 
 MAX_ACTIONS = 32
-# The iteration stops once fewer of the logged states than this change their action.
-_SETTLED = 0.01
+# The iteration stops once fewer of the logged states than the first share change their action.
+# Under the second it also stops if that share no longer falls, for it is then cycling among near
+# ties.
+_SETTLED, _CYCLING = 0.01, 0.05
+# By default a network is trained on logs that have a row for each of its weights.
+_ROWS_FOR_A_NETWORK = 8000
 
 
 def fit_policy(
@@ -33,118 +40,148 @@ def fit_policy(
 ) -> Model:
     """Learn a library of action values, and for each task the policy that earns the most reward.
 
-    The logs need `action`, with a few distinct numbers, and should try every action widely.
-    Negate costs. `features`, of the state, and `settings` are as for `fit`.
+    The logs need `action`, with a few distinct numbers. Negate costs. `features`, of the state, and
+    `settings` are as for `fit`. The model keeps the rows, which `adapt_policy` needs.
     """
-    actions = _actions(logs)
-    with jax.enable_x64(True):
-        per_action = PerAction(choose(features, logs), actions)
-    return _iterate(logs, None, lambda x: learn.fit(x, per_action, **settings), rounds)
+    paired, actions = with_actions(logs)
+    with Compute(settings.get("device")).scope():
+        learns = is_network(features) and not isinstance(features, Network)
+        if not learns:
+            fixed = choose(features, logs)
+            learns = features is None and logs.rows >= _ROWS_FOR_A_NETWORK and not is_tabular(fixed)
+        if learns:
+            from gtdella_jax.control.training import trained  # here, for it loads Optax
+
+            fixed = trained(logs, paired, actions, settings.get("seed", 0))
+    rows, rng = parts.by_task(paired), np.random.default_rng(0)
+    # The first policy takes any of the task's logged actions, at random.
+    chosen = {name: rng.permutation(own.obs[:, -1]) for name, own in rows.items()}
+    model = _iterate(
+        paired, rows, chosen, lambda x: learn.fit(x, PerAction(fixed, actions), **settings), rounds
+    )
+    return _keeping(
+        model, frozen(rows), {name: (x.visit,) for name, x in paired.census.tasks.items()}
+    )
 
 
-def adapt_policy(model: Model, logs: Logs, *, rounds: int = 15) -> Model:
+@on_model
+def adapt_policy(
+    model: Model,
+    logs: Logs,
+    *,
+    rounds: int = 15,
+    replace: bool = False,
+    allow_repeats: bool = False,
+) -> Model:
     """Learn policies for the logs' tasks, and leave the library and other tasks as they are.
 
-    A known task's earlier rows are dropped, for their sums hold an earlier policy.
+    A known task's new rows are added to its earlier ones, unless they are to `replace` them. Rows
+    that the model has had before are skipped, as by `update`.
     """
-    known = _known_actions(model)
-    if unknown := sorted(set(_actions(logs)) - set(known)):
-        raise LogsError(f"the model has no action {unknown[0]:g}; it has {list(known)}")
-    return _iterate(logs, model, lambda x: learn.adapt(model, x, retain=0), rounds)
+    known, (paired, actions) = known_actions(model), with_actions(logs)
+    if len(unknown := np.setdiff1d(actions, known)):
+        raise LogsError(f"the model has no action {unknown[0]:g}; it has {known.tolist()}")
+    intake.require_same_columns(model, paired)
+    intake.require_gammas(model, paired)
+    extents, request = paired.census.tasks, intake.Request(False, float(not replace), allow_repeats)
+    fresh, names = intake.without_repeats(model, paired, list(extents), request)
+    if not names:
+        return model
+    rows, earlier = parts.by_task(fresh), [x for x in names if x in model.tasks and not replace]
+    rows |= {x: concatenate([model.kept[x], rows[x]]) for x in earlier if x in model.kept}
+    # A file from a release that kept no rows has only their sums, and those stay in.
+    summed = [name for name in earlier if name not in model.kept]
+    again = [name for name in names if name not in summed]
+
+    def evaluate(logs: Logs) -> Model:
+        found = model
+        for some, retain in ((again, 0), (summed, 1)):
+            if spans := {x: [parts.Span(x, 0, len(rows[x].obs))] for x in some}:
+                found = learn.adapt(
+                    found,
+                    parts.select(logs, spans) if summed else logs,
+                    retain=retain,
+                    allow_repeats=True,
+                )
+        return found
+
+    starts = {
+        x: x if x in model.tasks or model.has_prior else model.tasks.members[0] for x in names
+    }
+    chosen = {
+        x: greedy(
+            model, starts[x], rows[x].next_obs[:, :-1], x not in model.tasks and model.has_prior
+        )
+        for x in names
+    }
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        adapted = _iterate(paired, rows, chosen, evaluate, rounds)
+    visits = {
+        x: (*(model.tasks[x].visits if x in earlier else ()), extents[x].visit) for x in names
+    }
+    return _keeping(adapted, frozen({x: rows[x] for x in again}), visits)
 
 
-@on_model
-def act(model: Model, task: Any, obs: Any, *, allow_new: bool = False) -> np.ndarray:
-    """One task's greedy actions [n] at the states [n, obs_dim], numbered as in the logs."""
-    actions, columns = np.array(_known_actions(model)), model.columns
-    of_state = dataclasses.replace(
-        columns,
-        names=columns.names and columns.names[:-1],
-        ranges=columns.ranges[:-1],
-        labels=columns.labels[:-1],
-        seen=columns.seen[:-1],
-    )
-    states = of_state.states(obs, task_id(task))
-    if np.isnan(states).any():
-        raise LogsError(f"row {np.isnan(states).any(1).argmax()} of obs has a missing value")
-    every = np.column_stack([np.repeat(states, len(actions), 0), np.tile(actions, len(states))])
-    values = predict(model, task, every, allow_new=allow_new)
-    best = actions[values.reshape(-1, len(actions)).argmax(1)]
-    return best.astype(int) if (actions == actions.round()).all() else best
-
-
-def _iterate(
-    logs: Logs, start: Model | None, evaluate: Callable[[Logs], Model], rounds: int
-) -> Model:
-    if rounds < 1:
-        raise SettingError(f"rounds must be 1 or more, not {rounds}")
-    tasks = list(logs.census.tasks)
-    if start is None:
-        # The first policy is the one that made the logs: any logged action, at random.
-        rng = np.random.default_rng(0)
-        chosen = [rng.permutation(np.ravel(_logged(chunk))) for chunk in logs]
-    else:
-        chosen = _greedy(start, logs, dict.fromkeys(tasks, parameters(start).theta.mean(0)))
-    for _ in range(rounds):
-        model = evaluate(_with_actions(logs, chosen))
-        thetas = dict(zip(tasks, parameters(model, tasks).theta, strict=True))
-        chosen, before = _greedy(model, logs, thetas), chosen
-        if (
-            sum((new != old).sum() for new, old in zip(chosen, before, strict=True))
-            < _SETTLED * logs.rows
-        ):
-            break
-    return model
-
-
-@on_model
-def _greedy(model: Model, logs: Logs, thetas: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-    """For each chunk, the best action at every next state."""
-    actions, chosen = np.array(_known_actions(model)), []
-    for chunk in logs:
-        best = []
-        for name, rows in chunk.spans():
-            states, weights = chunk.rows.next_obs[rows], thetas[name].reshape(len(actions), -1)
-            # The first action's block of features is the state's.
-            first = np.column_stack([states, np.full(len(states), actions[0])])
-            runs = features_at(model, name, first)
-            best += [(phi[:, : weights.shape[1]] @ weights.T).argmax(1) for phi in runs]
-        chosen.append(actions[np.concatenate(best)])
-    return chosen
-
-
-def _with_actions(logs: Logs, chosen: list[np.ndarray]) -> Logs:
-    """The logs, with the logged action after each state and the chosen one after each next."""
+def with_actions(logs: Logs) -> tuple[Logs, np.ndarray]:
+    """The logs with the action as a last column of each state; and the distinct actions."""
+    require_logs(logs)
 
     def read() -> Iterator[Chunk]:
-        for chunk, following in zip(logs, chosen, strict=True):
+        for chunk in logs:
+            if chunk.action is None or chunk.action[0].size != 1:
+                raise LogsError(
+                    "learning a policy needs the logs' action, as one number for each row"
+                )
+            action = checks.floats("action", chunk.action).ravel()
             rows = chunk.rows._replace(
-                obs=np.column_stack([chunk.rows.obs, _logged(chunk)]),
-                next_obs=np.column_stack([chunk.rows.next_obs, following]),
+                obs=np.column_stack([chunk.rows.obs, action]),
+                next_obs=np.column_stack([chunk.rows.next_obs, action]),
                 # Action values need no correction for the action that they are given.
-                ratio=np.ones(len(following)),
+                ratio=np.ones(len(action)),
+                time=None,
             )
             yield chunk._replace(rows=rows)
 
     names = logs.obs_names and (*logs.obs_names, logs.reading.get("action", "action"))
-    return logs.remade(read, obs_names=names, obs_dim=logs.obs_dim + 1)
+    paired = logs.remade(read, obs_names=names, obs_dim=logs.obs_dim + 1)
+    actions = paired.census.levels[-1]
+    if actions is None or len(actions) > MAX_ACTIONS or not np.isfinite(actions).all():
+        raise LogsError(
+            f"the actions must be at most {MAX_ACTIONS} different numbers; round them to a few"
+        )
+    return paired, actions
 
 
-def _logged(chunk: Chunk) -> np.ndarray:
-    if chunk.action is None or chunk.action[0].size != 1:
-        raise LogsError("learning a policy needs the logs' action, as one number for each row")
-    return checks.floats("action", chunk.action).ravel()
+def _iterate(
+    like: Logs,
+    rows: Mapping[str, Rows],
+    chosen: dict[str, np.ndarray],
+    evaluate: Callable[[Logs], Model],
+    rounds: int,
+) -> Model:
+    """`chosen` holds the first policy's action at each of a task's next states."""
+    if rounds < 1:
+        raise SettingError(f"rounds must be 1 or more, not {rounds}")
+    whole, counts = concatenate(list(rows.values())), np.array([len(x.obs) for x in rows.values()])
+    gammas = np.array([like.census.tasks[name].gamma for name in rows])
+    following, changed = np.concatenate([chosen[name] for name in rows]), 1.0
+    for _ in range(rounds):
+        after = np.column_stack([whole.next_obs[:, :-1], following])
+        chunk = Chunk(list(rows), gammas, counts, whole._replace(next_obs=after), None)
+        model = evaluate(like.remade(lambda x=chunk: iter([x])))  # type: ignore[misc]
+        with model.compute.scope():
+            best = np.concatenate(
+                [greedy(model, x, own.next_obs[:, :-1]) for x, own in rows.items()]
+            )
+        following, before, changed = best, changed, np.mean(best != following)
+        if changed < _SETTLED or before <= changed < _CYCLING:
+            break
+    return model
 
 
-def _actions(logs: Logs) -> tuple[float, ...]:
-    require_logs(logs)
-    found = np.unique(np.concatenate([np.unique(_logged(chunk)) for chunk in logs]))
-    if len(found) > MAX_ACTIONS or not np.isfinite(found).all():
-        raise LogsError(f"actions must be at most {MAX_ACTIONS} finite numbers; these are {found}")
-    return tuple(found.tolist())
-
-
-def _known_actions(model: Model) -> tuple[float, ...]:
-    if not isinstance(features := getattr(model, "features", None), PerAction):
-        raise InputError("expected a model from fit_policy")
-    return tuple(features.actions.tolist())
+def _keeping(model: Model, rows: Mapping[str, Rows], visits: dict[str, tuple]) -> Model:
+    """With these tasks' rows, and hashes of their logs that no policy's choices are part of."""
+    model = model.put(
+        model.tasks.rows(visits), visits=np.fromiter(visits.values(), object), changed=False
+    )
+    return dataclasses.replace(model, kept={**model.kept, **rows})

@@ -3,8 +3,7 @@
 Q(x, a) = f(x)ᵀ(W₀ + Σ eⱼWⱼ)ₐ, for a task's embedding e. Only f is kept.
 """
 
-import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +20,7 @@ from gtdella_jax.logs import Logs
 from gtdella_jax.logs.steps import concatenate
 from gtdella_jax.runtime.batching import in_runs
 
-_STEPS, _BATCH, _STEP_SIZE, _RANK = int(os.getenv("ST", 8000)), 256, 5e-3, 8
+_STEPS, _BATCH, _STEP_SIZE, _RANK = 8000, 256, 5e-3, 8
 # The targets' weights follow over about this many steps, so values travel 400 transitions in all.
 _LAG = 20
 # A target may use an action that the logs took at least this share as often as their favourite.
@@ -29,12 +28,12 @@ _TRIED = 0.1
 
 
 class _Rows(NamedTuple):
-    task: Array
-    inputs: Array
-    action: Array
-    reward: Array
-    next_inputs: Array
-    discount: Array
+    task: Any
+    inputs: Any
+    action: Any
+    reward: Any
+    next_inputs: Any
+    discount: Any
 
 
 def trained(logs: Logs, paired: Logs, actions: np.ndarray, seed: int) -> Network:

@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array
 
 from gtdella_jax import control, td
+from gtdella_jax.control import acting
 from gtdella_jax.envs import mountain_car
 from gtdella_jax.envs.family import uniform
-from gtdella_jax.features import RBF, PerAction
+from gtdella_jax.features import RBF, FeatureMap, PerAction
 from gtdella_jax.logs import Logs, from_arrays
 from gtdella_jax.model import Model, parameters
 
@@ -80,19 +81,21 @@ def run(settings: Settings, stage: Callable[[str], None] = lambda _: None) -> It
         )
     )
 
-    def drive(thetas: Any) -> np.ndarray:
-        thetas = jnp.broadcast_to(thetas, (len(new), thetas.shape[-1]))
-        return np.asarray(_drive(way.policy, slopes[new], thetas, starts))
+    def by_lstd(cars: _Cars, features: FeatureMap, pool: bool) -> Iterator[np.ndarray]:
+        for thetas in cars.by_lstd(features, _RIDGES[:1] if pool else _RIDGES, pool):
+            thetas = jnp.broadcast_to(thetas, (len(new), thetas.shape[-1]))
+            yield np.asarray(_drive(way.policy, features, slopes[new], thetas, starts))
 
     stage("Learning the library")
     model = known.fit()
     stage("Learning the pooled policy")
-    pooled = min(map(drive, known.by_lstd(_RIDGES[:1], pool=True)), key=np.mean)
+    maps = dict.fromkeys([way.features, model.features])
+    pooled = min((steps for x in maps for steps in by_lstd(known, x, True)), key=np.mean)
     for budget in settings.budgets:
         stage(f"Driving after {budget:,} transitions")
         cars = way(new, slopes[new], unseen.states[:, :budget], unseen.actions[:, :budget])
-        shared = drive(parameters(cars.adapt(model), new).theta)
-        alone = min(map(drive, cars.by_lstd(_RIDGES, pool=False)), key=np.mean)
+        shared = np.asarray(cars.drive(model, starts))
+        alone = min(by_lstd(cars, way.features, False), key=np.mean)
         for method, steps in (("gtd-ella", shared), ("alone", alone), ("pooled", pooled)):
             for task, count in zip(new.tolist(), steps.tolist(), strict=True):
                 yield Result(method, task, float(slopes[task]), budget, count)
@@ -113,16 +116,18 @@ class _Cars(abc.ABC):
     slopes: Array
     states: Array
     actions: Array
-    d: ClassVar[int]
+    features: ClassVar[FeatureMap]
 
     @staticmethod
     @abc.abstractmethod
-    def policy(slope: Array, theta: Array, state: Array) -> Array:
+    def policy(features: Any, slope: Array, theta: Array, state: Array) -> Array:
         """The greedy action."""
 
     @staticmethod
     @abc.abstractmethod
-    def row(slope: Array, theta: Array, state: Array, action: Array) -> td.Transitions:
+    def row(
+        features: Any, slope: Array, theta: Array, state: Array, action: Array
+    ) -> td.Transitions:
         """A transition with which to evaluate the greedy policy."""
 
     @abc.abstractmethod
@@ -130,70 +135,84 @@ class _Cars(abc.ABC):
         """A library of these tasks."""
 
     @abc.abstractmethod
-    def adapt(self, model: Model) -> Model:
-        """These tasks, under that library."""
+    def drive(self, model: Model, starts: Array) -> Array:
+        """These cars' steps to the goal, once they are adapted under that library."""
 
-    def by_lstd(self, ridges: Sequence[float], pool: bool) -> Iterator[Array]:
+    def by_lstd(self, features: FeatureMap, ridges: Sequence[float], pool: bool) -> Iterator[Array]:
         """Policy iteration with no library: the weights for each ridge and number of rounds."""
+        d = features.size(2 + isinstance(features, PerAction))
         for ridge in ridges:
-            thetas = jnp.zeros((len(self.tasks), self.d))
+            thetas = jnp.zeros((len(self.tasks), d))
             for done in range(1, max(_ROUNDS) + 1):
-                a, b = _systems(self.row, self.slopes, thetas, self.states, self.actions)
-                a, b = (
-                    np.mean(x, 0, keepdims=True) if pool else x
-                    for x in (np.asarray(a), np.asarray(b))
-                )
-                solved = np.linalg.solve(a + ridge / self.d * np.eye(self.d), b[..., None])[..., 0]
+                sums = _systems(self.row, features, self.slopes, thetas, self.states, self.actions)
+                a, b = (np.mean(x, 0, keepdims=True) if pool else x for x in jax.device_get(sums))
+                solved = np.linalg.solve(a + ridge / d * np.eye(d), b[..., None])[..., 0]
                 thetas = jnp.broadcast_to(solved, thetas.shape)
                 if done in _ROUNDS:
                     yield thetas[0] if pool else thetas
 
 
 class _ModelBased(_Cars):
-    d = PLANNER.features.size(2)
+    features = PLANNER.features
 
     @staticmethod
-    def policy(slope: Array, theta: Array, state: Array) -> Array:
+    def policy(features: Any, slope: Array, theta: Array, state: Array) -> Array:
         return PLANNER.greedy(slope, theta, state)
 
     @staticmethod
-    def row(slope: Array, theta: Array, state: Array, action: Array) -> td.Transitions:
+    def row(
+        features: Any, slope: Array, theta: Array, state: Array, action: Array
+    ) -> td.Transitions:
         after, reward, ended = PLANNER.held(slope, state, PLANNER.greedy(slope, theta, state))
         discount = PLANNER.gamma**PLANNER.hold * ~ended
-        return td.transitions(PLANNER.features(state), reward, PLANNER.features(after), discount)
+        return td.transitions(features(state), reward, features(after), discount)
 
     def fit(self) -> Model:
         return PLANNER.fit(self.tasks.tolist(), self.slopes, self.states)
 
-    def adapt(self, model: Model) -> Model:
-        return PLANNER.adapt(model, self.tasks.tolist(), self.slopes, self.states)
+    def drive(self, model: Model, starts: Array) -> Array:
+        adapted = PLANNER.adapt(model, self.tasks.tolist(), self.slopes, self.states)
+        return _drive(
+            self.policy, self.features, self.slopes, parameters(adapted, self.tasks).theta, starts
+        )
 
 
 class _ModelFree(_Cars):
     features = PerAction(LOGGER.features, _ACTIONS)
-    d = features.size(3)
 
     @staticmethod
-    def policy(slope: Array, theta: Array, state: Array) -> Array:
-        values = theta.reshape(len(_ACTIONS), -1) @ LOGGER.features(state)
-        return jnp.array(_ACTIONS)[values.argmax()]
+    def policy(features: Any, slope: Array, theta: Array, state: Array) -> Array:
+        return features.actions[(theta.reshape(len(_ACTIONS), -1) @ features.rest(state)).argmax()]
 
     @staticmethod
-    def row(slope: Array, theta: Array, state: Array, action: Array) -> td.Transitions:
+    def row(
+        features: Any, slope: Array, theta: Array, state: Array, action: Array
+    ) -> td.Transitions:
         after, reward, ended = LOGGER.held(slope, state, action)
-        pairs = jnp.append(state, action), jnp.append(after, _ModelFree.policy(slope, theta, after))
-        phi, next_phi = map(_ModelFree.features, pairs)
+        following = _ModelFree.policy(features, slope, theta, after)
+        phi, next_phi = features(jnp.append(state, action)), features(jnp.append(after, following))
         return td.transitions(phi, reward, next_phi, LOGGER.gamma**LOGGER.hold * ~ended)
 
     def fit(self) -> Model:
-        return control.fit_policy(
-            logged(self.tasks, self.slopes, self.states, self.actions), LOGGER.features
-        )
+        return control.fit_policy(logged(self.tasks, self.slopes, self.states, self.actions))
 
-    def adapt(self, model: Model) -> Model:
-        return control.adapt_policy(
+    def drive(self, model: Model, starts: Array) -> Array:
+        adapted = control.adapt_policy(
             model, logged(self.tasks, self.slopes, self.states, self.actions)
         )
+        guides = [acting.guide(adapted, str(task)) for task in self.tasks]
+        return _drive(
+            _guided,
+            adapted.features,
+            self.slopes,
+            jax.tree.map(lambda *x: np.stack(x), *guides),
+            starts,
+        )
+
+
+def _guided(features: Any, slope: Array, guide: acting.Guide, state: Array) -> Array:
+    """What `control.act` chooses."""
+    return features.actions[acting.best((features.rest, guide), state[None])[0]]
 
 
 def logged(tasks: np.ndarray, slopes: Array, states: Array, actions: Array) -> Logs:
@@ -211,22 +230,24 @@ def logged(tasks: np.ndarray, slopes: Array, states: Array, actions: Array) -> L
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _systems(row: Callable, *tasks: Array) -> tuple[Array, Array]:
+def _systems(row: Callable, features: FeatureMap, *tasks: Array) -> tuple[Array, Array]:
     def one(task: tuple) -> tuple[Array, Array]:
-        sums = td.moments(jax.vmap(row, (None, None, 0, 0))(*task))
+        sums = td.moments(jax.vmap(row, (None, None, None, 0, 0))(features, *task))
         return sums.a, sums.b
 
     return jax.lax.map(one, tasks)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _drive(policy: Callable, slopes: Array, thetas: Array, starts: Array) -> Array:
+def _drive(
+    policy: Callable, features: FeatureMap, slopes: Array, thetas: Any, starts: Array
+) -> Array:
     """Each car's steps to the goal, choosing afresh at every step."""
 
     def one(slope: Array, theta: Array, start: Array) -> Array:
         def advance(carry: tuple) -> tuple:
             state, _, steps = carry
-            after, _, ended = mountain_car.step(slope, state, policy(slope, theta, state))
+            after, _, ended = mountain_car.step(slope, state, policy(features, slope, theta, state))
             return after, ended, steps + 1
 
         return jax.lax.while_loop(

@@ -184,7 +184,8 @@ def forget(model: Model, tasks: Any) -> Model:
     described = dataclasses.replace(
         model.descriptors, table={x: table[x] for x in table if x not in names}
     )
-    rest = dataclasses.replace(model, tasks=kept, clocks=clocks, descriptors=described)
+    logged = {name: own for name, own in model.kept.items() if name not in names}
+    rest = dataclasses.replace(model, tasks=kept, clocks=clocks, descriptors=described, kept=logged)
     if not member[rows].any():
         return rest
     # Every estimate is made again, or the others' would keep a trace of the forgotten.
@@ -213,7 +214,8 @@ def join(models: Iterable[Model]) -> Model:
     clocks = {name: clock for part in parts for name, clock in part.clocks.items()}
     table = {name: row for part in parts for name, row in part.descriptors.table.items()}
     described = dataclasses.replace(first.descriptors, table=table)
-    return dataclasses.replace(first, tasks=tasks, clocks=clocks, descriptors=described)
+    kept = {name: rows for part in parts for name, rows in part.kept.items()}
+    return dataclasses.replace(first, tasks=tasks, clocks=clocks, descriptors=described, kept=kept)
 
 
 def make_method(name: str, settings: dict[str, Any]) -> Method:

@@ -61,8 +61,8 @@ _PROBES = 16
 def best(logs: Logs, seed: int, monitor: Monitor) -> FeatureMap:
     """A trained network if held-out rows show that it pays, or else the default fixed map."""
     fixed = choose(None, logs)
-    if isinstance(fixed, OneHot) and fixed.rest is None and fixed.crossed:
-        return fixed  # it can represent every value function
+    if is_tabular(fixed):
+        return fixed
     rival = functools.partial(in_runs, apply, fixed)
     return learned(logs, np.array(bounds(logs)), seed, monitor, rival) or fixed
 
@@ -124,6 +124,11 @@ def untrained(features: FeatureMap) -> FeatureMap | str:
 def is_network(features: object) -> bool:
     """Whether what a user asked for is a network, trained or not."""
     return isinstance(features, Network) or str(features).strip().lower() == "network"
+
+
+def is_tabular(features: FeatureMap) -> bool:
+    """Whether a map has a feature for each state, and so can give any values."""
+    return isinstance(features, OneHot) and features.rest is None and features.crossed
 
 
 def parse(name: str) -> FeatureMap:

@@ -49,9 +49,9 @@ class Request:
 def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None) -> Model:
     """The model with the logs taken in."""
     require_logs(logs, transitions=False)
-    _require_same_columns(model, logs)
+    require_same_columns(model, logs)
     logs = continued(logs, model.clocks if request.retain else {}, request.allow_repeats)
-    _require_gammas(model, logs)
+    require_gammas(model, logs)
     team, names, extents = Team(), list(logs.census.tasks), logs.census.tasks
     job = list(extents.items()), logs.census.digest, model.features, model.method, model.trace_decay
     if request.across_hosts:
@@ -59,7 +59,7 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
         team.require_same((job, model.compute.dtype))
         names = list(model.method.share(names, team))
     _require_room(model, len(model.tasks) + len(names))
-    unseen, names = _unseen(model, logs, names, request)
+    unseen, names = without_repeats(model, logs, names, request)
     if not (names or request.across_hosts):
         return _timed(model, logs, ())
 
@@ -133,7 +133,9 @@ def _summed(model: Model, lesson: Lesson, given: Logs, request: Request) -> Mode
     return model.put(rows, **{field: getattr(sums, field) for field in method.additive})
 
 
-def _unseen(model: Model, logs: Logs, names: list[str], request: Request) -> tuple[Logs, list[str]]:
+def without_repeats(
+    model: Model, logs: Logs, names: list[str], request: Request
+) -> tuple[Logs, list[str]]:
     """The logs less the rows that the model has, and those of the tasks that have any left."""
     if request.allow_repeats or not request.retain:
         return logs, names
@@ -159,7 +161,8 @@ def _unseen(model: Model, logs: Logs, names: list[str], request: Request) -> tup
     return parts.select(logs, spans), [name for name in names if spans[name]]
 
 
-def _require_gammas(model: Model, logs: Logs) -> None:
+def require_gammas(model: Model, logs: Logs) -> None:
+    """Refuse a discount that has changed, or that leaves the values undefined."""
     extents, columns = logs.census.tasks, model.tasks.columns
     for name in (name for name in extents if name in model.tasks):
         require_gamma(name, columns.gamma.item(model.tasks.index[name]), extents[name].gamma)
@@ -185,7 +188,8 @@ def _require_room(model: Model, tasks: int) -> None:
     )
 
 
-def _require_same_columns(model: Model, logs: Logs) -> None:
+def require_same_columns(model: Model, logs: Logs) -> None:
+    """Refuse logs whose observation columns are not the model's, and warn of new values."""
     columns = model.columns
     if logs.obs_dim != model.obs_dim:
         raise LogsError(

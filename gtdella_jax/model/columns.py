@@ -64,7 +64,8 @@ class Columns:
     def strangeness(self, states: np.ndarray) -> np.ndarray:
         """0 for a state like the first logs', and otherwise ½ plus its distance in their widths."""
         found = np.zeros(len(states))
-        for column, seen, texts in zip(states.T, self.seen, self.labels, strict=True):
+        # A policy's states lack its last column, the action.
+        for column, seen, texts in zip(states.T, self.seen, self.labels, strict=False):
             if seen:
                 low, high = np.transpose(seen)
                 distance = np.maximum(low - column[:, None], column[:, None] - high).min(1)

@@ -179,7 +179,8 @@ def _rows(given: Any) -> dict[str, Mapping]:
         raise InputError(f"descriptors must be a DataFrame or a mapping by task, not {kind}")
     found: dict[str, Mapping] = {}
     for task, row in items:
-        name = "/".join(map(task_id, task)) if isinstance(task, tuple) else task_id(task)
+        parts = task if isinstance(task, tuple) else (task,)
+        name = "/".join(task_id(x).replace("/", "\\/") if parts[1:] else task_id(x) for x in parts)
         if name in found:
             raise InputError(f"the descriptors have task {name!r} twice")
         found[name] = (

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gtdella_jax._numerics import take
 from gtdella_jax._version import __version__
 from gtdella_jax.errors import InputError, ModelFileError
 from gtdella_jax.logs.pace import Pace
@@ -61,12 +62,16 @@ def _arrays(model: Model) -> Iterator[tuple[str, np.ndarray]]:
         "clocks": dict(model.clocks),
         "descriptors": {key: getattr(model.descriptors, x) for key, x in schema.DESCRIPTORS.items()}
         | {"arrays": list(model.descriptors.arrays)},
+        "kept": {name: len(rows.reward) for name, rows in model.kept.items()},
         "estimated": True,
     }
     yield "header", np.frombuffer(json.dumps(header).encode(), np.uint8)
     yield from parameters.items()
     yield from ((f"descriptors.{name}", x) for name, x in model.descriptors.arrays.items())
     yield from ((schema.name(x), getattr(columns, field)) for field, x in schema.TASKS.items())
+    for entry, *parts in zip(schema.KEPT, *model.kept.values(), strict=True):
+        if entry is not None and parts:
+            yield schema.name(entry), np.concatenate(parts)
     for group, entries in schema.entries(model.method).items():
         if group in schema.STACKS:
             yield f"{group}.written", (written := getattr(columns, group).written)
@@ -139,8 +144,16 @@ def _filled(model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.nda
         scales=[Scale(*scale) for scale in described["scales"]],
         arrays={name: arrays[f"descriptors.{name}"] for name in described["arrays"]},
     )
+    edges, kept = np.cumsum([0, *header["kept"].values()]), {}
+    if header["kept"]:
+        like = jax.tree.map(lambda x: schema.zeros(x, {"n": model.obs_dim}, ""), schema.KEPT)
+        whole = checked(schema.KEPT, like, edges[-1])
+        kept = {
+            x: take(whole, np.s_[edges[i] : edges[i + 1]]) for i, x in enumerate(header["kept"])
+        }
     return dataclasses.replace(
         model,
+        kept=kept,
         library=library,
         common=common,
         tasks=tasks,

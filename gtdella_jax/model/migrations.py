@@ -62,4 +62,9 @@ def _from_1(header: dict[str, Any], arrays: Arrays) -> None:
     arrays.update({new: np.zeros_like(arrays[old]) for new, old in likes.items() if old in arrays})
 
 
-_STEPS = {1: _from_1}
+def _from_2(header: dict[str, Any], arrays: Arrays) -> None:
+    """Version 2 kept no rows for a policy."""
+    header["kept"] = {}
+
+
+_STEPS = {1: _from_1, 2: _from_2}

@@ -9,6 +9,7 @@ import numpy as np
 
 from gtdella_jax.errors import InputError
 from gtdella_jax.features import FeatureMap, Function, Identity
+from gtdella_jax.logs.rows import Rows
 from gtdella_jax.logs.timing import Clock
 from gtdella_jax.model import schema
 from gtdella_jax.model.columns import Columns
@@ -36,6 +37,7 @@ class Model:
         tasks: Each task's record by id, in order of first arrival.
         descriptors: What is known of tasks besides their rows.
         clocks: Where the rows lie in time, for each task that has had any with times.
+        kept: In a model of action values, each task's rows. Every new policy needs them again.
     """
 
     features: FeatureMap
@@ -49,6 +51,7 @@ class Model:
     fading: float = 0.0
     descriptors: Descriptors = field(default_factory=Descriptors)
     clocks: Mapping[str, Clock] = field(default_factory=dict)
+    kept: Mapping[str, Rows] = field(default_factory=dict)
 
     @classmethod
     def empty(

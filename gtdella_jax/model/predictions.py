@@ -1,7 +1,7 @@
 """Values for the states in a file."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from gtdella_jax.errors import LogsError, TaskError
 from gtdella_jax.logs import checks, roles
 from gtdella_jax.logs.missing import Missing
 from gtdella_jax.logs.read import matching
+from gtdella_jax.model.columns import Columns
 from gtdella_jax.model.model import Model
 from gtdella_jax.model.query import intervals, values_at, warn_of_strange
 
@@ -38,6 +39,8 @@ class Predictions:
             logs', among the rows so far.
     """
 
+    results: Sequence[str] = RESULTS
+
     def __init__(
         self,
         model: Model,
@@ -50,7 +53,12 @@ class Predictions:
         from gtdella_jax.logs.read import sources  # here, so that only reading loads pandas
 
         self._model, self._task, self._level, self._allow_new = model, task, level, allow_new
-        reading, (self._heading, *self._names) = model.columns.reading, columns(model)
+        self._columns, reading, (self._heading, *names) = (
+            self._inputs(),
+            model.columns.reading,
+            columns(model),
+        )
+        self._names = names[: len(self._columns.ranges)]
         keys = [self._heading, reading.get("episode", "episode"), reading.get("time", "time")]
         typed = [self._heading, *(name for names in keys for name in roles.listed(names))]
         encoding = encoding or reading.get("encoding")
@@ -61,7 +69,7 @@ class Predictions:
         self._ids = ids if task is None and len(ids) > 1 else []
         kept = (name for names in rest for name in names if first.has(name))
         self._kept = [*self._ids, *(name for name in kept if name not in self._names)]
-        self.header = [*[self._heading] * (not self._ids), *self._kept, *self._names, *RESULTS]
+        self.header = [*[self._heading] * (not self._ids), *self._kept, *self._names, *self.results]
         self.missing, self.unseen = Missing(reading.get("missing")), 0
 
     def __iter__(self) -> Iterator[tuple]:
@@ -70,16 +78,18 @@ class Predictions:
         self.missing.report(0, strict=False)
         warn_of_strange(self.unseen)
 
+    def _inputs(self) -> Columns:
+        return self._model.columns
+
     def _rows(self, sheet: "Sheet") -> Iterator[tuple]:
-        model = self._model
-        texts: dict[int, dict] = {j: {} for j, x in enumerate(model.columns.labels) if x}
+        texts: dict[int, dict] = {j: {} for j, x in enumerate(self._columns.labels) if x}
         given = matching.states(sheet, self._names, texts)
         checked = self._checked(sheet, given)
         states = self.missing.noted(self._names, given)
-        model.columns.warn_of_new(texts)
-        self.unseen += int(np.count_nonzero(model.strangeness(states)))
+        self._columns.warn_of_new(texts)
+        self.unseen += int(np.count_nonzero(self._model.strangeness(states)))
 
-        values = np.full((len(sheet), len(RESULTS)), np.nan)
+        values = np.full((len(sheet), len(self.results)), np.nan)
         order = np.argsort(checked.task, kind="stable")
         groups = np.split(order, np.cumsum(np.bincount(checked.task))[:-1])
         for name, rows in zip(checked.names, groups, strict=True):

@@ -13,12 +13,13 @@ import jax
 import numpy as np
 
 from gtdella_jax import ella, network, shrinkage, td
+from gtdella_jax.logs.rows import Rows
 from gtdella_jax.model.store import Common, Estimate
 from gtdella_jax.shrinkage.sparsity import MAX_RANK, Sparsity
 from gtdella_jax.shrinkage.tallies import BATCH, NoiseTally
 
 FORMAT = "gtdella-model"
-VERSION = 2
+VERSION = 3
 
 
 def _under(prefix: str, entries: Any) -> Any:
@@ -66,6 +67,12 @@ TASKS = {
     "changed": "tasks.changed :bool",
     "lag": "tasks.lag :int64",
 }
+# A policy's rows, with the tasks end to end. `n` is the number of observation columns.
+KEPT = Rows(
+    obs="kept.obs n :float64", reward="kept.reward :float64", next_obs="kept.next_obs n :float64",
+    terminated="kept.terminated :bool", discount="kept.discount :float64",
+    ratio="kept.ratio :float64", follows="kept.follows :bool", time=None,
+)  # fmt: skip
 # The groups that have a row for each task marked in `GROUP.written`.
 STACKS = ("moments", "state", "contribution", "estimate")
 

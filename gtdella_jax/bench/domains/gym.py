@@ -138,20 +138,20 @@ class Gym(Domain):
     def _truth(self, env: Any, routes: list[tuple], most: int, rng: np.random.Generator) -> Truth:
         count = max(min(self.rollouts, most), 2)
         returns = np.array(
-            [[self._return(env, *route, rng) for _ in range(count)] for route in routes]
+            [[self._return(env, route, rng) for _ in range(count)] for route in routes]
         )
         noise = returns.std(1, ddof=1) / count**0.5
         return without_moments(returns.mean(1), noise, np.ones(len(routes)), self.width())
 
-    def _return(
-        self, env: Any, state: np.ndarray, seed: int, actions: list, rng: np.random.Generator
-    ) -> float:
+    def _return(self, env: Any, route: tuple, rng: np.random.Generator) -> float:
+        state, seed, actions = route
         obs, total = env.reset(seed=seed)[0], 0.0
         for action in actions:
             obs = env.step(action)[0]
         if not np.allclose(vector(obs), state):
             raise SettingError(
-                "the environment does not repeat itself from a seed, so its true values cannot be found"
+                "the environment does not repeat itself from a seed, so its true values "
+                "cannot be found"
             )
         env.unwrapped.np_random = rng
         for age in range(math.ceil(math.log(_LEFT, self.gamma))):

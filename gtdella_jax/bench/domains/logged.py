@@ -59,7 +59,7 @@ class Logged(Domain):
             raise LogsError("no trajectory goes on long enough to show its return")
         features = functools.partial(in_runs, apply, self._features)
 
-        def drawn(tasks: list[str], most: int) -> tuple:
+        def drawn(tasks: list[str], most: int) -> tuple[Any, Any]:
             spans = {x: [parts.Span(x, max(stops[x] - most, 0), stops[x])] for x in tasks}
             past, found = parts.by_task(parts.select(logs, spans)), []
             for name in tasks:
@@ -74,7 +74,9 @@ class Logged(Domain):
                     extents[name].gamma,
                     rng.integers(2**30),
                 )
-                plain = {x: self._numeric(getattr(task, x)) for x in ("obs", "next_obs", "asked")}
+                plain: dict[str, Any] = {
+                    x: self._numeric(getattr(task, x)) for x in ("obs", "next_obs", "asked")
+                }
                 known = 1.0 * (np.arange(ahead) < len(returns))
                 truth = without_moments(np.resize(returns, ahead), 0 * known, known, self.width())
                 found.append((task._replace(**plain), truth))

@@ -132,12 +132,13 @@ def stacked(parts: list[Any]) -> Any:
 
 
 def as_task(
-    rows: Rows, length: int, asked: np.ndarray, features: Callable, gamma: float, seed: int
+    rows: Rows, length: int, asked: np.ndarray, features: Callable, gamma: float, seed: Any
 ) -> Task:
     """Logged rows, padded to this length."""
     phi, next_phi, mask = features(rows.obs), features(rows.next_obs), np.ones(len(rows.obs), bool)
     follows = rows.follows & (np.arange(len(mask)) > 0)
-    data = td.Transitions(phi, rows.reward, next_phi, rows.discount, rows.ratio, follows, mask)
+    columns: Any = phi, rows.reward, next_phi, rows.discount, rows.ratio, follows, mask
+    data = td.Transitions(*columns)
     data, obs, next_obs = jax.tree.map(
         lambda x: np.pad(x, [(0, length - len(x))] + [(0, 0)] * (x.ndim - 1)),
         (data, rows.obs, rows.next_obs),

@@ -17,14 +17,14 @@ from gtdella_jax._numerics import nonzero, take
 from gtdella_jax.bench.protocol import Between, Method, Task
 
 WIDTH, EMBEDDING, _AHEAD = 64, 8, 16
-_STEPS, _BATCH, _TUNING_STEPS, _TUNING_BATCH = 3000, 128, 60, 32
+_BATCH, _TUNING_STEPS, _TUNING_BATCH = 128, 60, 32
 _META_STEPS, _META_TASKS, _INNER_STEPS, _INNER_STEP_SIZE = 300, 4, 4, 0.03
 # Fine-tuning on this many rows takes half the step, as few rows call for an early stop.
 _HALF_STEP_ROWS = 100
 
 
 class _Library(NamedTuple):
-    """How states and values are scaled, the layers, and a new task's embedding, if there are any."""
+    """The scales of states and values, the layers, and a new task's embedding, if any."""
 
     centre: Array
     width: Array
@@ -80,7 +80,7 @@ def _loss(layers: list, embedding: Array, batch: _Examples) -> Array:
     return (batch.weight * errors**2).mean() / 2
 
 
-def _descend(slope: Callable, start: Any, optimizer: Any, size: Any, key: Array, steps: int) -> Any:
+def _descend(slope: Callable, start: Any, optimizer: Any, size: Any, key: Array, steps: Any) -> Any:
     """Follow `slope(weights, key)`, in steps that shrink to nothing."""
     optimizer = optax.chain(optax.clip_by_global_norm(1.0), optimizer)
 
@@ -114,10 +114,10 @@ def _untrained(tasks: Task, embedding: int) -> _Library:
 
 
 def _train(
-    library: _Library | None, tasks: Task, step_size: Any, embedding: int = EMBEDDING
+    library: _Library | None, tasks: Task, steps: Any, step_size: Any, embedding: int = EMBEDDING
 ) -> _Library:
     """Train on all the tasks at once. Later tasks go on from there, without the earlier rows."""
-    steps = _STEPS if library is None else _STEPS // 4
+    steps = jnp.asarray(steps if library is None else steps / 4).astype(int)
     library = _untrained(tasks, embedding) if library is None else library
     examples, lengths = (
         jax.vmap(functools.partial(_examples, library))(tasks),
@@ -137,9 +137,9 @@ def _train(
     return library._replace(layers=layers, embedding=found.mean(0))
 
 
-def _meta_train(library: _Library | None, tasks: Task, step_size: Any) -> _Library:
+def _meta_train(library: _Library | None, tasks: Task, steps: Any, step_size: Any) -> _Library:
     """First-order MAML (Finn, Abbeel and Levine, 2017), from a network for the pooled tasks."""
-    library = _train(None, tasks, step_size, 0) if library is None else library
+    library = _train(None, tasks, steps, step_size, 0) if library is None else library
     examples, lengths = (
         jax.vmap(functools.partial(_examples, library))(tasks),
         tasks.rows.mask.sum(1),
@@ -162,12 +162,19 @@ def _meta_train(library: _Library | None, tasks: Task, step_size: Any) -> _Libra
 
     key, adam = jax.random.key(tasks.seed[0] + 1), optax.scale_by_adam()
     return library._replace(
-        layers=_descend(slope, library.layers, adam, step_size / 10, key, _META_STEPS)
+        layers=_descend(
+            slope,
+            library.layers,
+            adam,
+            step_size / 10,
+            key,
+            jnp.minimum(steps / 4, _META_STEPS).astype(int),
+        )
     )
 
 
 def fine_tuned(
-    library: _Library, task: Task, tuning_step_size: Any, steps: int = _TUNING_STEPS
+    library: _Library, task: Task, tuning_step_size: Any, tuning_steps: int = _TUNING_STEPS
 ) -> Array:
     """The values after tuning the embedding, or all the layers of a network that has none."""
     examples, count = _examples(library, task), task.rows.mask.sum()
@@ -184,24 +191,20 @@ def fine_tuned(
         )
 
     size, key = tuning_step_size * count / (count + _HALF_STEP_ROWS), jax.random.key(task.seed)
-    found = _descend(jax.grad(loss), getattr(library, part), optimizer, size, key, steps)
+    found = _descend(jax.grad(loss), getattr(library, part), optimizer, size, key, tuning_steps)
     tuned = library._replace(**{part: found})
     return library.level + library.size * _forward(
         tuned.layers, tuned.embedding, _inputs(library, task.asked)
     )
 
 
-_STEP_SIZES = Between(8e-3, 0.15)
+# Few steps are an early stop, which small or noisy logs need.
+_GRID: dict[str, Any] = {
+    "tuning_step_size": Between(3e-3, 0.12),
+    "steps": Between(250, 20_000),
+    "step_size": [0.01],
+}
 METHODS = {
-    "embedding": Method(
-        jax.jit(fine_tuned),
-        jax.jit(_train),
-        {"step_size": _STEP_SIZES, "tuning_step_size": Between(3e-3, 0.3)},
-        16,
-    ),
-    "meta": Method(
-        jax.jit(fine_tuned),
-        jax.jit(_meta_train),
-        {"step_size": _STEP_SIZES, "tuning_step_size": Between(3e-3, 0.3)},
-    ),
+    "embedding": Method(jax.jit(fine_tuned), jax.jit(_train), _GRID, 16),
+    "meta": Method(jax.jit(fine_tuned), jax.jit(_meta_train), _GRID),
 }

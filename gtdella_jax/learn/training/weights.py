@@ -1,15 +1,15 @@
 """The network's weights as the optimiser sees them, and where they start."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from gtdella_jax.features import Network
 
-Weights = dict[str, Array]
+Weights = dict[str, Any]
 
 _WIDTH, _FEATURES, _WAVES = 64, 32, 4
 MATRICES = ("first", "second", "head")
@@ -40,7 +40,7 @@ def start(waved: int, inputs: int, seed: int) -> Weights:
         "rates": np.log([1 / 30, 1 / 1000]) / _PACE,
         "shares": np.zeros(2),
     }
-    return {name: np.asarray(value, np.float32) for name, value in found.items()}  # type: ignore[misc]
+    return {name: np.asarray(value, np.float32) for name, value in found.items()}
 
 
 def network(frame: Network, weights: Weights) -> Network:
