@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import gtdella_jax as gj
-from benchmarks.speed import as_logs, planted
+from benchmarks.common import as_logs, planted
 from benchmarks.timing import machine, timed
 from gtdella_jax import td
 from gtdella_jax._numerics import map_present

@@ -5,9 +5,6 @@ python -m benchmarks.growth [CASE ...]
 
 import argparse
 import functools
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,11 +13,9 @@ import numpy as np
 
 import gtdella_jax as gj
 from benchmarks import transfer
+from benchmarks.common import as_logs, planted
 from benchmarks.families import SCENARIOS
-from benchmarks.speed import as_logs, planted
 from benchmarks.timing import alone, machine, peak_gb, timed
-from gtdella_jax.experiments import rooms
-from gtdella_jax.runtime.csv_output import write_csv
 
 
 def wide() -> str:
@@ -79,23 +74,6 @@ def reading(rows: int) -> str:
     return f"Reading a CSV of {rows:,} rows, 4 columns | {peak_gb():.2f} GB, {run.seconds:.1f} s"
 
 
-def command() -> str:
-    words = "fit logs.csv --task room --obs inside,outside --reward cost --gamma 0.9 -o model.npz"
-    with tempfile.TemporaryDirectory() as folder:
-        write_csv(Path(folder, "logs.csv"), rooms.COLUMNS, rooms.simulate(30, 168))
-        plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
-        run = functools.partial(
-            subprocess.run,
-            [sys.executable, "-m", "gtdella_jax", *words.split()],
-            cwd=folder,
-            env=plain | {"XDG_CACHE_HOME": folder},
-            check=True,
-            capture_output=True,
-        )
-        warm, extra, _ = timed(lambda: run().returncode, 1)
-    return f"The README's `gtdella fit`: first; later | {warm + extra:.1f} s; {warm:.1f} s"
-
-
 def float32(name: str) -> str:
     rng, cells = np.random.default_rng(0), []
     family, logs, new = SCENARIOS[name].set_up(rng)
@@ -115,7 +93,6 @@ CASES: dict[str, list[Callable[[], str]]] = {
     "many": [functools.partial(many, method) for method in ("shrinkage", "paper")],
     "long": [functools.partial(long, rows) for rows in (10**7, 10**8)],
     "reading": [functools.partial(reading, rows) for rows in (10**6, 10**7)],
-    "command": [command],
     "float32": [functools.partial(float32, name) for name in ("sparse", "mountain car")],
 }
 

@@ -1,6 +1,7 @@
 """What a user would write without this package."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -27,21 +28,45 @@ def moments(phi: np.ndarray, reward: np.ndarray, next_phi: np.ndarray, gamma: fl
     ) / reward.shape[-1]
 
 
-def gtd0_loop(phi: np.ndarray, reward: np.ndarray, next_phi: np.ndarray, rate: float) -> np.ndarray:
-    """GTD(0) at γ = 0.9, a row at a time."""
-    thetas = np.zeros((len(phi), phi.shape[2]))
-    for theta, *rows in zip(thetas, phi, reward, phi - 0.9 * next_phi, strict=True):
-        u = np.zeros_like(theta)
-        for features, r, psi in zip(*rows, strict=True):
-            delta = r - psi @ theta
-            theta += rate * (features @ u) * psi
-            u += rate * (delta * features - u)
-    return thetas
+def lstd(phi: np.ndarray, reward: np.ndarray, next_phi: np.ndarray, gamma: float) -> np.ndarray:
+    """θ for stacked tasks."""
+    a, b = moments(phi, reward, next_phi, gamma)
+    return np.linalg.solve(a, b[..., None])[..., 0]
+
+
+def network_features(network: Any, obs: np.ndarray) -> np.ndarray:
+    """A trained network's φ at numeric states [row, column]."""
+    inputs = (obs.clip(network.low, network.high) - network.centre) / network.scale
+    squashed, loudness = np.arcsinh(inputs), np.exp(network.loudness).ravel()
+    phases = (squashed[:, network.waved.astype(int), None] * network.frequencies).reshape(
+        len(obs), -1
+    )
+    x = np.hstack([squashed, loudness * np.sin(phases), loudness * np.cos(phases)])
+    for layer in (network.first, network.second):
+        x = x @ layer[:-1] + layer[-1]
+        x /= 1 + np.exp(-x)
+    out = np.hstack([x, squashed, inputs]) @ network.head[:-1] + network.head[-1]
+    out[:, 0], out[:, 1] = network.gains[0] * out[:, 0], network.gains[1]
+    return out
+
+
+def _gtd0_step(
+    theta: np.ndarray, u: np.ndarray, phi: np.ndarray, reward: float, after: np.ndarray, rate: float
+) -> None:
+    delta, along = reward, 0.0
+    for j in range(len(phi)):
+        delta -= (phi[j] - 0.9 * after[j]) * theta[j]
+        along += phi[j] * u[j]
+    for j in range(len(phi)):
+        theta[j] += rate * along * (phi[j] - 0.9 * after[j])
+        u[j] += rate * (delta * phi[j] - u[j])
 
 
 def gtd0_numba() -> Callable:
-    """`gtd0_loop`, compiled and on every core."""
+    """GTD(0) at γ = 0.9, compiled and on every core."""
     import numba
+
+    step = numba.njit(_gtd0_step, fastmath=True, inline="always")
 
     @numba.njit(parallel=True, fastmath=True)
     def run(phi: np.ndarray, reward: np.ndarray, next_phi: np.ndarray, rate: float) -> np.ndarray:
@@ -50,13 +75,40 @@ def gtd0_numba() -> Callable:
         for t in numba.prange(tasks):
             theta, u = np.zeros(d), np.zeros(d)
             for i in range(rows):
-                delta, along = reward[t, i], 0.0
-                for j in range(d):
-                    delta -= (phi[t, i, j] - 0.9 * next_phi[t, i, j]) * theta[j]
-                    along += phi[t, i, j] * u[j]
-                for j in range(d):
-                    theta[j] += rate * along * (phi[t, i, j] - 0.9 * next_phi[t, i, j])
-                    u[j] += rate * (delta * phi[t, i, j] - u[j])
+                step(theta, u, phi[t, i], reward[t, i], next_phi[t, i], rate)
+            thetas[t] = theta
+        return thetas
+
+    return run
+
+
+def gtd0_numba_raw() -> Callable:
+    """The same, with `separable_features` of 6 × 6 computed inside the loop."""
+    import numba
+
+    step = numba.njit(_gtd0_step, fastmath=True, inline="always")
+
+    @numba.njit(fastmath=True, inline="always")
+    def fill(phi: np.ndarray, bumps: np.ndarray, x: float, y: float) -> None:
+        across = up = 0.0
+        for j in range(6):
+            bumps[0, j], bumps[1, j] = np.exp(-2 * (5 * x - j) ** 2), np.exp(-2 * (5 * y - j) ** 2)
+            across, up = across + bumps[0, j], up + bumps[1, j]
+        scale = 1 / (across * up)
+        for i in range(6):
+            for j in range(6):
+                phi[6 * i + j] = scale * bumps[0, i] * bumps[1, j]
+
+    @numba.njit(parallel=True, fastmath=True)
+    def run(obs: np.ndarray, reward: np.ndarray, next_obs: np.ndarray, rate: float) -> np.ndarray:
+        thetas = np.zeros((len(obs), 36))
+        for t in numba.prange(len(obs)):
+            theta, u, bumps = np.zeros(36), np.zeros(36), np.zeros((2, 6))
+            phi, after = np.zeros(36), np.zeros(36)
+            for i in range(obs.shape[1]):
+                fill(phi, bumps, obs[t, i, 0], obs[t, i, 1])
+                fill(after, bumps, next_obs[t, i, 0], next_obs[t, i, 1])
+                step(theta, u, phi, reward[t, i], after, rate)
             thetas[t] = theta
         return thetas
 

@@ -8,85 +8,35 @@ It runs on JAX's default device, and skips peers that are not installed.
 import argparse
 import csv
 import functools
-import importlib.util
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import gtdella_jax as gj
-from benchmarks import peers
-from benchmarks.timing import Timed, alone, machine, peak_gb, timed
+from benchmarks import learned, peers
+from benchmarks.common import (
+    GAMMA,
+    Row,
+    as_logs,
+    gap,
+    in_parts,
+    installed,
+    planted,
+    resident,
+    versus,
+)
+from benchmarks.timing import alone, machine, timed
 from gtdella_jax import ella, td
 from gtdella_jax._numerics import take
 from gtdella_jax.learn import Paper
 from gtdella_jax.learn.passes import Pass, fold
 from gtdella_jax.model.columns import Columns
-from gtdella_jax.runtime.batching import PADDING, joined
+from gtdella_jax.runtime.batching import PADDING
+from gtdella_jax.runtime.compiling import compiled
 from gtdella_jax.runtime.compute import Compute
-
-GAMMA = 0.9
-
-
-class Row(NamedTuple):
-    """One comparison. `speed_up` is the peer's time over ours, and the peak includes the data."""
-
-    work: str
-    peer: str
-    seconds: float
-    peer_seconds: float
-    speed_up: float
-    compile_seconds: float
-    peak_gb: float
-    agreement: str
-
-
-def versus(work: str, ours: Timed) -> Callable[[str, Timed, str], Row]:
-    """Rows for our time. Call it before the peers run, so that the peak memory is ours."""
-    peak = peak_gb()
-
-    def row(peer: str, theirs: Timed, agreement: str) -> Row:
-        times = ours.seconds, theirs.seconds, theirs.seconds / ours.seconds, ours.first_extra
-        return Row(work, peer, *times, peak, agreement)
-
-    return row
-
-
-def gap(ours: np.ndarray, theirs: np.ndarray) -> str:
-    return f"differ by {np.linalg.norm(ours - theirs) / np.linalg.norm(theirs):.0e}"
-
-
-def installed(name: str) -> bool:
-    return importlib.util.find_spec(name) is not None
-
-
-def as_logs(obs: np.ndarray, reward: np.ndarray, next_obs: np.ndarray, first: int = 0) -> gj.Logs:
-    """Logs of [task, row, …] arrays."""
-    task, d = np.repeat(first + np.arange(len(obs)), obs.shape[1]), obs.shape[2]
-    flat = {"obs": obs.reshape(-1, d), "next_obs": next_obs.reshape(-1, d)}
-    return gj.from_arrays(task=task, reward=reward.ravel(), gamma=GAMMA, **flat)
-
-
-def planted(tasks: int, rows: int, d: int, k: int) -> tuple[np.ndarray, tuple]:
-    """Weights with half-sparse codes in a basis of rank k, and noisy rows for them."""
-    rng = np.random.default_rng(0)
-    basis = rng.normal(size=(k, d)) / np.sqrt(k)
-    theta = (rng.normal(size=(tasks, k)) * (rng.random((tasks, k)) < 0.5)) @ basis
-    phi, next_phi = rng.normal(0, d**-0.5, (2, tasks, rows, d))
-    reward = np.matvec(phi, theta) - GAMMA * np.matvec(next_phi, theta)
-    return theta, (phi, reward + rng.normal(0, 0.05, reward.shape), next_phi)
-
-
-def resident(function: Callable, tasks: object, size: int, block: int | None = None) -> Callable:
-    """The function over tasks that are already on the device, mapped as `fit` maps it."""
-    compute, count = Compute(), len(jax.tree.leaves(tasks)[0])
-    size = size if compute.chosen[0].platform == "cpu" else count
-    parts = [jax.device_put(take(tasks, np.s_[i : i + size])) for i in range(0, count, size)]
-    mapped, present = compute.over_tasks(function, block=block), np.ones(size, bool)
-    return lambda: joined(compute.run(lambda x: np.asarray(mapped(None, x, present)), parts))
 
 
 def moments(per_axis: int) -> Iterator[Row]:
@@ -123,16 +73,30 @@ def moments(per_axis: int) -> Iterator[Row]:
 def gtd0() -> Iterator[Row]:
     _, data = planted(512, 1000, 36, 5)
 
-    def learn(_: None, rows: td.Transitions) -> jax.Array:
+    def learn(rows: td.Transitions) -> jax.Array:
+        start = td.gtd0.State(*jnp.zeros((2, len(rows.phi), 36)))
+        return td.gtd0.run_many(start, rows, 0.1, 0.1).theta
+
+    ours = timed(in_parts(learn, td.transitions(*data, GAMMA), 128), 20)
+    row = versus("GTD(0) on given features, 512 × 1,000 steps, d = 36", ours)
+    if installed("numba"):
+        theirs = timed(functools.partial(peers.gtd0_numba(), *data, 0.1), 20)
+        yield row("Numba, all cores", theirs, gap(ours.result, theirs.result))
+
+
+def gtd0_raw() -> Iterator[Row]:
+    rng, features = np.random.default_rng(0), gj.features.RBF(6, low=(0, 0), high=(1, 1))
+    (obs, next_obs), reward = rng.random((2, 512, 1000, 2)), rng.random((512, 1000))
+
+    def learn(task: tuple) -> jax.Array:
+        rows = td.transitions(features(task[0]), task[1], features(task[2]), GAMMA)
         return td.gtd0.run(td.gtd0.init(jnp.zeros(36)), rows, 0.1, 0.1).theta
 
-    ours = timed(resident(learn, td.transitions(*data, GAMMA), 64, td.gtd0.BLOCK), 10)
-    row = versus("GTD(0), 512 × 1,000 steps, d = 36", ours)
-    theirs = timed(lambda: peers.gtd0_loop(*data, 0.1), 1)
-    yield row("Python loop", theirs, gap(ours.result, theirs.result))
+    ours = timed(resident(learn, (obs, reward, next_obs), 128), 20)
+    row = versus("GTD(0) from raw states, the same", ours)
     if installed("numba"):
-        theirs = timed(functools.partial(peers.gtd0_numba(), *data, 0.1), 10)
-        yield row("Numba, all cores", theirs, gap(ours.result, theirs.result))
+        theirs = timed(functools.partial(peers.gtd0_numba_raw(), obs, reward, next_obs, 0.1), 20)
+        yield row("Numba, all cores, separable RBFs", theirs, gap(ours.result, theirs.result))
 
 
 def codes(k: int) -> Iterator[Row]:
@@ -141,7 +105,7 @@ def codes(k: int) -> Iterator[Row]:
     truth = rng.normal(size=(10_000, k)) * (rng.random((10_000, k)) < 0.35)
     y = np.matvec(x, truth) + rng.normal(0, 0.02, (10_000, 64))
 
-    def solve(_: None, task: tuple[jax.Array, jax.Array]) -> jax.Array:
+    def solve(task: tuple[jax.Array, jax.Array]) -> jax.Array:
         return ella.lasso(task[0].T @ task[0], task[1] @ task[0], mu).code
 
     ours = timed(resident(solve, (x, y), 500))
@@ -184,66 +148,75 @@ def online() -> Iterator[Row]:
 
 def rerun() -> Iterator[Row]:
     tasks, mu, lam = _quadratics(planted(200, 200, 100, 10)[1])
-    stream = jax.jit(
-        lambda tasks: ella.online.stream(ella.online.init(100, 10), tasks, mu=mu, lam=lam)
+    stream, revisit, alternate = (
+        compiled(functools.partial(x, mu=mu, lam=lam))
+        for x in (ella.online.stream, ella.online.revisit, ella.batch.alternate)
     )
-    ours = timed(lambda: stream(tasks)[0].basis)
-    row = versus("Online ELLA, 200 arrivals, d = 100, k = 10", ours)
-    alternate = jax.jit(functools.partial(ella.batch.alternate, mu=mu, lam=lam))
-    recode = jax.vmap(ella.solve_code, (None, 0, None))
-    value = ella.objective(ours.result, recode(ours.result, tasks, mu).code, tasks, mu, lam)
+
+    def online(revisits: bool) -> jax.Array:
+        """Tasks come 10 at a time, and are revisited when `revisit=True` would."""
+        library, terms, method = (
+            ella.online.init(100, 10),
+            ella.empty_term(100, 10, tasks=(200,)),
+            Paper(revisit=revisits),
+        )
+        for first in range(0, 200, 10):
+            library, terms, _ = stream(
+                library, take(tasks, np.s_[first : first + 10]), terms, first + np.arange(10)
+            )
+            if method._is_due(first, first + 10):
+                library, terms = revisit(library, terms)
+        return library.basis
+
     padded = {size: take(tasks, np.s_[:size]) for size in range(25, 201, 25)}
 
-    def at_each_arrival(arrivals: range = range(1, 201), warm: bool = True) -> jax.Array:
+    def at_each_arrival(arrivals: range = range(1, 201)) -> jax.Array:
         basis = jnp.zeros((100, 10))
         for count in arrivals:
             size = -(-count // 25) * 25
-            result = alternate(basis * warm, padded[size], np.arange(size) < count)
-            basis = result.basis
-        return result.objective
+            basis, _, value, *_ = alternate(basis, padded[size], np.arange(size) < count)
+        return value
 
     at_each_arrival(range(25, 201, 25))  # compiles each size
-    theirs = timed(at_each_arrival, 0)
-    agreement = f"objective {value / theirs.result - 1:+.1%}"
-    yield row("Batch at each arrival, from the last basis", theirs, agreement)
-    # Every tenth arrival stands for ten, or this alone would take minutes.
-    sample = timed(lambda: at_each_arrival(range(5, 201, 10), warm=False), 0)
-    agreement = f"objective {value / at_each_arrival(range(200, 201), warm=False) - 1:+.1%}"
-    theirs = sample._replace(seconds=10 * sample.seconds)
-    yield row("Batch from scratch (every tenth, × 10)", theirs, agreement)
+    theirs, recode = timed(at_each_arrival, 0), jax.vmap(ella.solve_code, (None, 0, None))
+    for revisits, work in (
+        (False, "Online ELLA, 200 arrivals, d = 100, k = 10"),
+        (True, "The same with `revisit`"),
+    ):
+        ours = timed(functools.partial(online, revisits), 3)
+        value = ella.objective(ours.result, recode(ours.result, tasks, mu).code, tasks, mu, lam)
+        agreement = f"objective {value / theirs.result - 1:+.1%}"
+        yield versus(work, ours)("Batch at each arrival, from the last basis", theirs, agreement)
 
 
 def adapt() -> Iterator[Row]:
     theta, data = planted(10_200, 100, 36, 5)
     old, new = take(data, np.s_[:200]), take(data, np.s_[200:])
     model, logs = gj.fit(as_logs(*old), "identity"), as_logs(*new, first=200)
-    ours = timed(lambda: gj.adapt(model, logs), 2)
-    row = versus("Default `adapt`, 10,000 × 100 rows, d = 36", ours)
-    read = timed(lambda: gj.parameters(ours.result, range(200, 10_200)).theta, 2)
-    both = Timed(ours.seconds + read.seconds, ours.first_extra, None)
-    both_row = versus("The same, and reading every θ", both)
-
-    def lstd() -> np.ndarray:
-        a, b = peers.moments(*new, GAMMA)
-        return np.linalg.solve(a, b[..., None])[..., 0]
-
-    theirs = timed(lstd)
+    ours = timed(lambda: gj.parameters(gj.adapt(model, logs), range(200, 10_200)).theta, 1)
+    row = versus("`adapt` and reading θ, 10,000 × 100 rows, given features, d = 36", ours)
+    theirs = timed(lambda: peers.lstd(*new, GAMMA))
     first, second = (
-        np.median(np.linalg.norm(x.result - theta[200:], axis=1)) for x in (read, theirs)
+        np.median(np.linalg.norm(x.result - theta[200:], axis=1)) for x in (ours, theirs)
     )
-    yield row("Batched NumPy LSTD", theirs, "")
-    yield both_row("Batched NumPy LSTD", theirs, f"median error {first / second:.2f} of the peer's")
+    yield row("Batched NumPy LSTD", theirs, f"median error {first / second:.2f} of the peer's")
 
 
 WORKLOADS: dict[str, Callable[[], Iterator[Row]]] = {
     "moments36": functools.partial(moments, 6),
     "moments256": functools.partial(moments, 16),
     "gtd0": gtd0,
+    "gtd0-raw": gtd0_raw,
     "codes5": functools.partial(codes, 5),
     "codes32": functools.partial(codes, 32),
     "online": online,
     "rerun": rerun,
     "adapt": adapt,
+    "adapt-network": learned.adapt,
+    "newcomer": learned.newcomer,
+    "training": learned.training,
+    "predict-rbf": functools.partial(learned.predict, "rbf:6"),
+    "predict-network": functools.partial(learned.predict, "network"),
 }
 
 

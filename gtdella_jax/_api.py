@@ -38,6 +38,7 @@ from gtdella_jax.model import (
     summary,
 )
 from gtdella_jax.runtime.checkpoints import Checkpoints
+from gtdella_jax.runtime.compiling import tune_xla
 from gtdella_jax.runtime.monitor import Monitor
 from gtdella_jax.status import Status
 
@@ -87,5 +88,6 @@ __all__ = [
     "suggest",
     "summary",
     "td",
+    "tune_xla",
     "update",
 ]

@@ -1,6 +1,7 @@
 """Small helpers that every layer of the core shares."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -70,6 +71,52 @@ def on_cpu() -> bool:
     """Whether work goes to a CPU by default. This only chooses between equivalent forms."""
     device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
     return getattr(device, "platform", device) == "cpu"
+
+
+def scan_tasks(step: Callable[[T, Any], T], states: T, rows: Any) -> T:
+    """Carry stacked states along rows [task, row], as `vmap` of `scan` would.
+
+    A CPU takes a few tasks at a time, and reads their rows in place, where that would copy them.
+    """
+    tasks, length = jax.tree.leaves(rows)[0].shape[:2]
+    # Four tasks' steps overlap in the processor, and more would outrun its prefetching.
+    size = math.gcd(tasks, 4) if on_cpu() else tasks
+
+    def block(first: Array, states: T) -> T:
+        def advance(i: Array, states: T) -> T:
+            def row(column: Array) -> Array:
+                corner = first, i.astype(first.dtype), *[0 * first] * (column.ndim - 2)
+                shape = size, 1, *column.shape[2:]
+                return jax.lax.dynamic_slice(column, corner, shape, allow_negative_indices=False)[
+                    :, 0
+                ]
+
+            return jax.vmap(step)(states, jax.tree.map(row, rows))
+
+        return jax.lax.fori_loop(jnp.int32(0), jnp.int32(length), advance, states)
+
+    states = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), states)
+    found = jax.lax.map(lambda x: block(*x), (jnp.arange(0, tasks, size), states))
+    return jax.tree.map(lambda x: x.reshape(tasks, *x.shape[2:]), found)
+
+
+@jax.custom_jvp
+def sin_cos(x: Array) -> tuple[Array, Array]:
+    """Both, to within the angle's rounding. XLA:CPU vectorises a polynomial, but not a sine."""
+    turns = jnp.round(x / math.pi)
+    rest, sign = x - math.pi * turns, 1 - 2 * (turns - 2 * jnp.floor(turns / 2))
+    sin = cos = jnp.zeros_like(x)
+    for n in reversed(range(11 if epsilon(x) < 1e-10 else 7)):
+        sin, cos = (
+            1 / math.factorial(2 * n + odd) - rest**2 * total for odd, total in ((1, sin), (0, cos))
+        )
+    return sign * rest * sin, sign * cos
+
+
+@sin_cos.defjvp
+def _sin_cos_derivative(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    sin, cos = sin_cos(*primals)
+    return (sin, cos), (cos * tangents[0], -sin * tangents[0])
 
 
 def map_present(

@@ -161,3 +161,19 @@ def test_misuse_is_named(model, rng):
         gj.update(related_logs(rng, [0]), model)
     with pytest.raises(gj.LogsError, match="expected logs"):
         gj.fit("logs.csv")
+
+
+@pytest.mark.parametrize("method", ["shrinkage", "paper"])
+def test_a_task_in_each_row_gives_what_a_call_for_each_does(method):
+    rng = np.random.default_rng(0)
+    model = gj.fit(related_logs(rng, range(5)), "identity", method=method)
+    tasks, obs = rng.integers(5 + model.has_prior, size=9000), rng.normal(size=(9000, 4))
+    for call in (gj.predict, gj.interval)[: 1 + model.has_prior]:
+        found = np.array(call(model, tasks, obs, allow_new=model.has_prior))
+        for task in np.unique(tasks):
+            expected = call(model, task, obs[tasks == task], allow_new=model.has_prior)
+            np.testing.assert_allclose(found[..., tasks == task], expected)
+    with pytest.raises(gj.TaskError, match="no task 'x'"):
+        gj.predict(model, [0, "x"], obs[:2])
+    with pytest.raises(gj.LogsError, match="one for each row"):
+        gj.predict(model, [0, 1], obs)

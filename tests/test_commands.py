@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import gtdella_jax as gj
-from gtdella_jax.cli import app
+from gtdella_jax.cli import _COMMANDS
 
 IDS = ["=1+1", "<script>x</script>", "007", *"abcde"]
 FIT = "fit logs.csv --task unit --obs <b>* --gamma 0.5 --features identity -o model.npz"
@@ -103,7 +103,7 @@ def test_simulated_history_goes_on_and_no_file_is_replaced(run):
     assert run("simulate -o late.csv")[0] == 1
 
 
-@pytest.mark.parametrize("name", [command.callback.__name__ for command in app.registered_commands])
+@pytest.mark.parametrize("name", _COMMANDS)
 def test_every_command_has_an_example_and_json(run, name):
     _, out, _ = run(f"{name} --help")
     assert "Example" in out

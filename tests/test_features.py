@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gtdella_jax as gj
+from gtdella_jax._numerics import sin_cos
 from gtdella_jax.features import RBF, Fourier, Function, Linear, Polynomial, RandomFourier, Tiles
 from gtdella_jax.learn.features import MAPS, choose
 from gtdella_jax.model import settings
@@ -194,3 +195,24 @@ def test_the_sample_of_states_beats_against_no_period():
     obs = np.arange(11 * 8000.0) % 11
     counts = np.bincount(logs_of(obs).census.sample.ravel().astype(int))
     assert counts.max() < 1.05 * counts.min()
+
+
+@pytest.mark.parametrize(("counts", "width"), [((4, 3), 0.5), ((2, 1, 5), 2.0), ((3, 3), 0.05)])
+def test_a_grids_own_gram_is_the_plain_product(x64, counts, width):
+    rng, n = np.random.default_rng(0), len(counts)
+    grid, obs, weight = (
+        gj.features.RBF(counts, width, low=[0] * n, high=[1] * n),
+        rng.random((50, n)),
+        rng.random(50),
+    )
+    phi = np.asarray(grid(obs))
+    np.testing.assert_allclose(
+        jax.jit(grid.gram)(obs, weight), phi.T * weight @ phi, rtol=1e-10, atol=1e-200
+    )
+
+
+def test_the_networks_waves_are_sines_and_cosines(x64):
+    angles = np.linspace(-60, 60, 1001)
+    found, slopes = jax.jvp(sin_cos, (angles,), (1 + 0 * angles,))
+    expected = np.sin(angles), np.cos(angles), np.cos(angles), -np.sin(angles)
+    np.testing.assert_allclose([*found, *slopes], expected, atol=1e-13)

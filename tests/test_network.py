@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gtdella_jax as gj
 from gtdella_jax import network as core
 from gtdella_jax.envs import finite
+from gtdella_jax.runtime.hosts import Team
 
 from .reference import assert_trees_close, related_logs, select_rows
 
@@ -139,7 +140,7 @@ def test_the_default_trains_nothing_on_few_rows_lone_transitions_or_pure_categor
     many = daily(rng, np.ones(8), 400)
     cases = rows, many | {"obs": many["obs"][:, 0]}
     for logs in (*(gj.from_arrays(**x) for x in cases), related_logs(rng, range(8), n=400)):
-        assert not isinstance(gj.learn.features.best(logs, 0, None), gj.features.Network)
+        assert not isinstance(gj.learn.features.best(logs, 0, None, Team()), gj.features.Network)
 
 
 @pytest.mark.experiment

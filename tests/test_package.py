@@ -53,3 +53,12 @@ def test_imports_point_down_the_layers():
                         # The package's own front lies just under the command line.
                         there = depth.get(inner[0], 0.5) if inner else 0.5
                         assert there > depth[here], (path, inner)
+
+
+def test_the_list_of_commands_needs_no_jax():
+    listing = (
+        "import sys; sys.modules['jax'] = None; from gtdella_jax.cli import main; main(['--help'])"
+    )
+    out = subprocess.run([sys.executable, "-c", listing], check=True, capture_output=True).stdout
+    assert b"fit-policy" in out
+    assert b"Give the best action" in out

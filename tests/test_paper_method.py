@@ -149,3 +149,25 @@ def test_batch_reaches_a_lower_objective_than_online(x64):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(gj.SettingError, match=message):
         fit(related_logs(np.random.default_rng(0), [0]), **settings)
+
+
+def test_revisiting_lowers_the_objective_and_leaves_each_column_at_its_best_scale():
+    logs, mu, lam = related_logs(np.random.default_rng(0), range(12)), 1e-5, 1e-4
+
+    def parts(**settings):
+        gj.save_model(
+            gj.fit(logs, "identity", method="paper", k=2, mu=mu, lam=lam, **settings), "m.npz"
+        )
+        found = gj.parameters(model := gj.load_model("m.npz"))
+        sums = [task.moments for task in model.tasks.values()]
+        fit = np.mean(
+            [
+                np.sum((x.sum_b - x.sum_a @ theta) ** 2) / x.rows**2
+                for x, theta in zip(sums, found.theta, strict=True)
+            ]
+        )
+        return fit, mu * np.abs(found.codes).mean(0), lam * (found.basis**2).sum(0)
+
+    once, again = parts(), parts(revisit=True)
+    assert sum(map(np.sum, again)) < sum(map(np.sum, once))
+    np.testing.assert_allclose(again[1], 2 * again[2], rtol=0.05)

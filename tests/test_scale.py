@@ -1,6 +1,7 @@
 """Devices, hosts, precision and memory."""
 
 import ipaddress
+import os
 import socket
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from numpy.testing import assert_allclose
 import gtdella_jax as gj
 from benchmarks import gpu
 from gtdella_jax.cli import main
+from gtdella_jax.cli.process import join_hosts
 from gtdella_jax.features import Identity
 
 from .reference import a_and_b, assert_trees_close, related_logs, related_rows, select_rows
@@ -55,20 +57,119 @@ def test_two_devices_give_what_one_does(rows, method):
     assert_like_one_device(gj.load_model("model.npz"), rows, method)
 
 
-@pytest.mark.parametrize("method", ["shrinkage", "paper"])
-@pytest.mark.slow
-def test_two_hosts_give_what_one_does(rows, method):
+def team():
     if not ipaddress.ip_address(socket.gethostbyname(socket.gethostname())).is_loopback:
         pytest.skip(
             "JAX's CPU collectives listen at the host name's address, which is not loopback"
         )
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        team = f"--coordinator 127.0.0.1:{probe.getsockname()[1]} --hosts 2"
-    together(*(f"{FIT} --method {method} {team} --host {i} -o {i}.npz" for i in (0, 1)))
-    assert all(0 < len(gj.load_model(f"{i}.npz").tasks) < 150 for i in (0, 1))
-    with pytest.raises(SystemExit, match="0"):
-        main(["join", "0.npz", "1.npz", "-o", "model.npz"])
-    assert_like_one_device(gj.load_model("model.npz"), rows, method)
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+HOST = """
+import sys, jax, numpy as np, gtdella_jax as gj
+host = int(sys.argv[2])
+jax.distributed.initialize(sys.argv[1], 2, host, coordinator_bind_address=sys.argv[1])
+read = lambda name: gj.read_logs(f"{name}.csv", gamma=0.9)
+fit = lambda name, *args, **settings: gj.fit(read(name), *args, across_hosts=True, **settings)
+gj.save_model(fit("logs", "identity"), f"dealt{host}.npz")
+model = fit(f"own{host}", "identity")
+gj.save_model(gj.update(model, read("more"), across_hosts=True), f"identity{host}.npz")
+
+# Each host sees one half of the states.
+x, task = np.random.default_rng(host).uniform(host - 1, host, 1200), np.arange(1200) // 200
+half = lambda first: gj.from_arrays(task=first + task, obs=x, reward=abs(x), next_obs=x, gamma=0)
+gj.learn.training.loop._MOST_STEPS = 200
+trained = gj.fit(half(6 * host), "network", across_hosts=True)
+gj.save_model(gj.update(trained, half(20 + 6 * host), across_hosts=True), f"network{host}.npz")
+try:
+    gj.update(model, read(f"own{1 - host}"), across_hosts=True)
+except gj.LogsError as error:
+    sys.exit("give its rows to that host" not in str(error))
+sys.exit(1)
+"""
+
+
+@pytest.fixture
+def shares(rows):
+    """Each host's own tasks, and later rows of some known and some new ones."""
+    table = pd.read_csv("logs.csv")
+    table.query("task < 70").to_csv("own0.csv")
+    table.query("task >= 70").to_csv("own1.csv")
+    more = table.query("task < 20")
+    more.assign(task=9 * more.task + 1).to_csv("more.csv")
+
+
+def joined(name):
+    return gj.join(gj.load_model(f"{name}{host}.npz") for host in (0, 1))
+
+
+def alone(*args, **settings):
+    first, more = (gj.read_logs(f"{x}.csv", gamma=0.9) for x in ("logs", "more"))
+    return gj.update(gj.fit(first, *args, **settings), more, allow_repeats=True)
+
+
+def distance(model, other):
+    assert {x.task: x.rows for x in gj.summary(model)} == {
+        x.task: x.rows for x in gj.summary(other)
+    }
+    tasks, obs = np.repeat(list(other.tasks), 4), np.tile(np.eye(4), (len(other.tasks), 1))
+    found, expected = (gj.predict(x, tasks, obs) for x in (model, other))
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.slow
+def test_two_hosts_fit_train_and_update(rows, shares):
+    address = team()
+    hosts = [subprocess.Popen([sys.executable, "-c", HOST, address, x]) for x in "01"]
+    try:
+        assert [host.wait(240) for host in hosts] == [0, 0]
+    finally:
+        for host in hosts:
+            host.kill()
+    assert_like_one_device(joined("dealt"), rows, "shrinkage")
+    assert distance(joined("identity"), alone("identity")) < 0.02
+    network = joined("network")
+    assert len(network.tasks) == network.library.tasks == 24
+    assert_allclose(gj.predict(network, "new", [-0.7, 0.7], allow_new=True), 0.7, atol=0.1)
+
+
+@pytest.mark.slow
+def test_two_hosts_share_out_the_files_of_one_command(rows, shares):
+    fit = FIT.replace("logs.csv", "own0.csv own1.csv --method paper")
+    for command in (f"{fit} -o part{{0}}.npz", "update part{0}.npz more.csv -o part{0}.npz"):
+        hosts = f"--coordinator {team()} --hosts 2 --host"
+        together(*(f"{command.format(i)} {hosts} {i}" for i in (0, 1)))
+    assert [len(gj.load_model(f"part{i}.npz").tasks) for i in (0, 1)] in ([71, 82], [72, 81])
+    assert distance(joined("part"), alone("identity", method="paper")) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({}, None),
+        ({"SLURM_LOCALID": "1"}, [2, 3]),
+        ({"SLURM_LOCALID": "1", "CUDA_VISIBLE_DEVICES": "2,3"}, [0, 1]),
+        ({"OMPI_COMM_WORLD_LOCAL_RANK": "0", "JAX_LOCAL_DEVICE_IDS": "4,5"}, None),
+    ],
+)
+def test_a_scheduled_process_asks_for_all_its_devices(monkeypatch, environment, expected):
+    asked = []
+    monkeypatch.setattr(os, "environ", environment)
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *args, **_: asked.append(args[3]))
+    join_hosts("127.0.0.1:1", 2, 1, devices=2)
+    assert asked == [expected]
+
+
+@pytest.mark.parametrize(
+    "given", ["", "--xla_dump_to=x", "--xla_backend_extra_options=a=1 --xla_dump_to=x"]
+)
+def test_our_xla_flag_is_added_to_the_users(monkeypatch, given):
+    monkeypatch.setenv("XLA_FLAGS", given)
+    gj.tune_xla(), gj.tune_xla()
+    flags = os.environ["XLA_FLAGS"]
+    assert (flags.count("small_while_loop"), flags.count("extra_options")) == (1, 1)
+    assert all(part in flags for part in given.split("options="))
 
 
 def test_only_models_with_one_library_and_no_clash_are_joined():
@@ -111,9 +212,9 @@ def test_the_gpu_agrees_with_the_cpu():
 
 
 def test_a_job_too_large_for_memory_is_refused_before_any_work():
-    tasks = np.arange(200_000)
+    tasks = np.arange(20_000)
     logs = gj.from_arrays(task=tasks, obs=tasks, reward=tasks, next_obs=tasks, gamma=0.5)
-    with pytest.raises(gj.SettingError, match=r"200,000 tasks of 1,000 .* 8,\d{3}\.\d GB.*fewer"):
+    with pytest.raises(gj.SettingError, match=r"20,000 tasks of 1,000 .* 8\d\d\.\d GB.*fewer"):
         gj.fit(logs, "rbf:1000")
 
 

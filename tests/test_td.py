@@ -155,3 +155,15 @@ def test_the_far_tails_of_unvisited_bumps_do_not_overflow(x64):
     solution = td.solve_exact(sums)
     assert solution.status == Status.RANK_DEFICIENT
     assert solution.loss < 1e-9 * sums.b @ sums.b
+
+
+@pytest.mark.parametrize("tasks", [3, 8])
+def test_many_tasks_at_once_learn_what_each_does(tasks):
+    rng = np.random.default_rng(0)
+    (phi, after), reward = rng.normal(size=(2, tasks, 20, 4)), rng.normal(size=(tasks, 20))
+    rows, start = (
+        td.transitions(phi, reward, after, 0.9, mask=reward < 1),
+        td.gtd0.State(*jnp.ones((2, tasks, 4))),
+    )
+    expected = jax.vmap(td.gtd0.run, (0, 0, None, None))(start, rows, 0.01, 0.1)
+    assert_trees_close(td.gtd0.run_many(start, rows, 0.01, 0.1), expected)

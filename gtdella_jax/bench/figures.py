@@ -94,7 +94,7 @@ def summary(results: Results) -> Figure:
 
 
 def save(figure: Figure, *paths: Path) -> None:
-    """Write it in the format of each path's suffix. Publishers refuse Matplotlib's default fonts."""
+    """Write it in each suffix's format, with TrueType fonts, as publishers ask."""
     for path in paths:
         with replacing(path) as file, rc_context({"pdf.fonttype": 42}):
             figure.savefig(file, format=path.suffix[1:])

@@ -77,6 +77,7 @@ def main(args: list[str] | None = None) -> None:
 
     from gtdella_jax.cli import process
     from gtdella_jax.cli.terminal import complain
+    from gtdella_jax.runtime.compiling import tune_xla
 
     def show_warning(message: object, *_: object, **__: object) -> None:
         if not process.mend_cache(message):
@@ -84,7 +85,7 @@ def main(args: list[str] | None = None) -> None:
 
     if args is None:  # the process is ours
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        process.tune_xla()
+        tune_xla()
         process.collect_garbage_less()
         process.keep_compilations()
     with warnings.catch_warnings():

@@ -32,6 +32,7 @@ GROUPS: dict[str, dict[str, Any]] = {
         "lam": options.Lam,
         "solver": options.Solver,
         "gradient_term": options.GradientTerm,
+        "revisit": options.Revisit,
     },
 }
 

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import gtdella_jax as gj
 from gtdella_jax.cli import options
 from gtdella_jax.cli.groups import Given
@@ -10,6 +12,7 @@ from gtdella_jax.learn.features import untrained
 from gtdella_jax.logs import Logs
 from gtdella_jax.logs.roles import LAST_ROW, listed
 from gtdella_jax.model import Model
+from gtdella_jax.runtime.hosts import Team
 
 
 def descriptors(given: str | None, paths: list[Path], logs: Logs, like: Model | None) -> Any:
@@ -25,6 +28,27 @@ def descriptors(given: str | None, paths: list[Path], logs: Logs, like: Model | 
     if given and (Path(given).is_file() or Path(given).suffix.lower() in (".csv", ".xlsx")):
         return read_descriptors(Path(given), task, None, encoding)
     return read_descriptors(paths, task, listed(given) or known, encoding, optional=not given)
+
+
+def own_logs(paths: list[Path], across_hosts: bool, **reading: Any) -> Logs:
+    """The logs. Hosts that all name the same files share them out, unless tasks span the shares."""
+    team = Team.of_all_hosts() if across_hosts else Team()
+    if team.size > 1:
+        from gtdella_jax.logs.read import sources
+
+        files = list(sources.expand(options.one_or_many(paths))[0])
+        names = [
+            (str(x), Path(x).stat().st_size) if isinstance(x, str | Path) else None for x in files
+        ]
+        if team.agrees(names) and len(files) >= team.size:
+            share = np.array_split(np.arange(len(files)), team.size)[team.index]
+            logs = gj.read_logs([files[i] for i in share], **reading)
+            tasks = [
+                name for own in team.gather([*{**logs.census.tasks, **logs.clocks}]) for name in own
+            ]
+            if len(set(tasks)) == len(tasks):
+                return logs
+    return gj.read_logs(options.one_or_many(paths), **reading)
 
 
 def to_assess(

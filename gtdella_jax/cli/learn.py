@@ -10,7 +10,7 @@ from gtdella_jax.cli import inputs, options, process
 from gtdella_jax.cli.groups import Given, grouped
 from gtdella_jax.cli.overview import show_model, used_descriptors
 from gtdella_jax.cli.terminal import Watching, answer, working
-from gtdella_jax.errors import ModelFileError
+from gtdella_jax.errors import ModelFileError, SettingError
 from gtdella_jax.logs import Logs
 from gtdella_jax.model import Model, is_model_file
 from gtdella_jax.runtime.compute import Compute
@@ -44,11 +44,11 @@ def fit(
     """
     check_destination(out)
     process.provide_devices(devices)
-    across = process.join_hosts(coordinator, hosts, host)
+    across = process.join_hosts(coordinator, hosts, host, devices)
     Compute(device, devices, dtype)  # refuses a missing device before the logs are read
     where: Given = {"device": device, "devices": devices, "dtype": dtype, "across_hosts": across}
     with _resuming(out) as monitor, monitor.showing("Reading"):
-        data = gj.read_logs(options.one_or_many(logs), **columns)
+        data = inputs.own_logs(logs, across, **columns)
         settings["descriptors"] = inputs.descriptors(settings.get("descriptors"), logs, data, None)
         model = gj.fit(data, **settings, **where, monitor=None if across else monitor)
         gj.save_model(model, out)
@@ -68,6 +68,12 @@ def update(
     descriptors: options.Descriptors = None,
     device: options.Device = None,
     devices: options.Devices = 1,
+    out: Annotated[
+        Path | None, Option("--out", "-o", help="Where to save the model.", show_default="in place")
+    ] = None,
+    coordinator: options.Coordinator = None,
+    hosts: options.Hosts = None,
+    host: options.Host = None,
     details: options.Details = False,
     json: options.Json = False,
 ) -> None:
@@ -76,19 +82,38 @@ def update(
     Example: gtdella update model.npz next-week.csv
     """
     process.provide_devices(devices)
-    read: list[Logs] = []
+    if coordinator and (out is None or frozen):
+        raise SettingError(
+            "an update across hosts needs --out for this host's part, and is not --frozen"
+        )
+    if out:
+        check_destination(out)
+    across, read = process.join_hosts(coordinator, hosts, host, devices), list[Logs]()
+    in_place = out is None or (out.exists() and model.exists() and out.samefile(model))
 
     def change(old: Model) -> Model:
-        read.append(gj.read_logs(options.one_or_many(logs), **columns, like=old))
+        read.append(inputs.own_logs(logs, across, **columns, like=old))
         if table := inputs.descriptors(descriptors, logs, read[0], old):
             old = gj.describe(old, table)
-        call = gj.adapt if frozen else gj.update
-        return call(old, read[0], retain=retain, allow_repeats=allow_repeats, monitor=monitor)
+        how: Given = {"across_hosts": True} if across else {"monitor": monitor}
+        new = (gj.adapt if frozen else gj.update)(
+            old, read[0], retain=retain, allow_repeats=allow_repeats, **how
+        )
+        if in_place and old.tasks.keys() - new.tasks.keys():
+            raise SettingError(f"{model} has other hosts' tasks too, so give --out another file")
+        return new
 
-    with _resuming(model) as monitor, monitor.showing("Reading, once no other update is running"):
-        changed = gj.change_model(model, change, device=device, devices=devices)
+    with (
+        _resuming(out or model) as monitor,
+        monitor.showing("Reading, once no other update is running"),
+    ):
+        if in_place and not across:
+            changed = gj.change_model(model, change, device=device, devices=devices)
+        else:
+            changed = change(gj.load_model(model, device=device, devices=devices))
+            gj.save_model(changed, out or model)
     names = [x for x in {**read[0].census.tasks, **read[0].clocks} if x in changed.tasks]
-    show_model(changed, names, read[0], model, json, details)
+    show_model(changed, names, read[0], out or model, json, details)
 
 
 def describe(

@@ -44,6 +44,15 @@ GradientTerm = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+Revisit = Annotated[
+    bool | None,
+    Option(
+        "--revisit",
+        help="Code the earlier tasks again as the library grows.",
+        show_default=False,
+        rich_help_panel=_PANEL,
+    ),
+]
 LogFiles = Annotated[
     list[Path],
     Argument(help="CSV, TSV, xlsx, Parquet, npz, HDF5 or Minari logs, or folders of them."),
@@ -85,7 +94,7 @@ Devices = Annotated[
 ]
 Dtype = Annotated[str, Option(help="float64 or float32.", rich_help_panel=_WHERE)]
 Coordinator = Annotated[
-    str | None, Option(help="Host 0's ADDRESS:PORT, to fit across hosts.", rich_help_panel=_WHERE)
+    str | None, Option(help="Host 0's ADDRESS:PORT, to work across hosts.", rich_help_panel=_WHERE)
 ]
 Hosts = Annotated[int | None, Option(help="The number of hosts.", rich_help_panel=_WHERE)]
 Host = Annotated[int | None, Option(help="This host's number, from 0.", rich_help_panel=_WHERE)]

@@ -13,14 +13,7 @@ import platformdirs
 from gtdella_jax.errors import SettingError
 from gtdella_jax.runtime.compute import partitioner_crashes
 
-# XLA:CPU compiles a loop to one kernel only if its body touches fewer bytes than this.
-_SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
 _CACHE_BYTES = 2**28
-
-
-def tune_xla() -> None:
-    """Set XLA's flags, unless the user has. Call it before JAX's first computation."""
-    os.environ.setdefault("XLA_FLAGS", _SMALL_LOOPS)
 
 
 def collect_garbage_less() -> None:
@@ -65,12 +58,25 @@ def provide_devices(devices: int) -> None:
             jax.config.update("jax_use_shardy_partitioner", False)
 
 
-def join_hosts(coordinator: str | None, hosts: int | None, host: int | None) -> bool:
+def join_hosts(coordinator: str | None, hosts: int | None, host: int | None, devices: int) -> bool:
     """Connect to the other hosts, if there are any."""
     if coordinator is None and hosts is None and host is None:
         return False
     if coordinator is None or hosts is None or host is None or not 0 <= host < hosts:
         raise SettingError("give --coordinator, --hosts, and a --host from 0 to one less than that")
     # Without the bind address, the coordinator would listen on every interface.
-    jax.distributed.initialize(coordinator, hosts, host, coordinator_bind_address=coordinator)
+    jax.distributed.initialize(
+        coordinator, hosts, host, local_devices(devices), coordinator_bind_address=coordinator
+    )
     return True
+
+
+def local_devices(devices: int) -> list[int] | None:
+    """This process's GPUs under SLURM or MPI, where JAX would give it only one."""
+    rank = os.getenv("OMPI_COMM_WORLD_LOCAL_RANK") or os.getenv("SLURM_LOCALID")
+    if rank is None or os.getenv("JAX_LOCAL_DEVICE_IDS"):
+        return None
+    # A scheduler that binds GPUs to each process shows it only those.
+    visible = os.getenv("CUDA_VISIBLE_DEVICES")
+    first = 0 if visible and len(visible.split(",")) <= devices else int(rank) * devices
+    return list(range(first, first + devices))

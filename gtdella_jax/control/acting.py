@@ -21,7 +21,7 @@ from gtdella_jax.logs.names import task_id
 from gtdella_jax.model import Model, on_model
 from gtdella_jax.model.columns import Columns
 from gtdella_jax.model.predictions import Predictions
-from gtdella_jax.model.query import estimate_of, warn_of_strange
+from gtdella_jax.model.query import Owners, estimate_of, warn_of_strange
 from gtdella_jax.runtime.batching import in_runs, runs
 
 # An action is rare at a state if it was tried under this share as often as the favourite there.
@@ -66,9 +66,13 @@ class Actions(Predictions):
     def _inputs(self) -> Columns:
         return state_columns(self._model)
 
-    def _values(self, task: str, states: np.ndarray) -> tuple:
+    def _values(self, tasks: Owners, states: np.ndarray) -> tuple:
+        found = np.zeros(len(states))
         with self._model.compute.scope():
-            found = greedy(self._model, task, np.nan_to_num(states), self._allow_new)
+            for name, rows in tasks.groups():
+                found[rows] = greedy(
+                    self._model, name, np.nan_to_num(states[rows]), self._allow_new
+                )
         return (np.where(np.isnan(states).any(1), np.nan, found),)
 
     def __iter__(self) -> Iterator[tuple]:

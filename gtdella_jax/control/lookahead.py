@@ -14,6 +14,7 @@ from gtdella_jax._numerics import precise, select
 from gtdella_jax.features import FeatureMap
 from gtdella_jax.logs import Logs, from_arrays
 from gtdella_jax.model import Model, query
+from gtdella_jax.runtime.compiling import compiled
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Planner:
 jax.tree_util.register_dataclass(Planner, ["features"], ["step", "actions", "gamma", "hold"])
 
 
-@jax.jit
+@compiled
 def _follow(planner: Planner, parameters: Any, thetas: Array, states: Array) -> tuple:
     def one(own: Any, theta: Array, state: Array) -> tuple[Array, Array, Array]:
         return planner.held(own, state, planner.greedy(own, theta, state))

@@ -19,6 +19,7 @@ from gtdella_jax.learn.training.tape import Tape
 from gtdella_jax.logs import Logs
 from gtdella_jax.logs.steps import concatenate
 from gtdella_jax.runtime.batching import in_runs
+from gtdella_jax.runtime.compiling import compiled
 
 _STEPS, _BATCH, _STEP_SIZE, _RANK = 8000, 256, 5e-3, 8
 # The targets' weights follow over about this many steps, so values travel 400 transitions in all.
@@ -75,7 +76,7 @@ def _outputs(frame: Network, learned: dict, task: Array, inputs: Array) -> tuple
     return heads[:, :1] + 0.3 * heads[:, 1:], phi @ learned["behaviour"]
 
 
-@jax.jit
+@compiled
 def _train(frame: Network, start: dict, data: _Rows, key: Array) -> Network:
     optimizer = optax.adam(optax.cosine_decay_schedule(_STEP_SIZE, _STEPS), b2=0.99)
 

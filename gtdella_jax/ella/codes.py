@@ -4,13 +4,23 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, ScalarLike
 
 from gtdella_jax import _lapack
 from gtdella_jax._linalg import inverse_root
-from gtdella_jax._numerics import all_finite, epsilon, nonzero, precise, square_root
+from gtdella_jax._numerics import (
+    all_finite,
+    epsilon,
+    nonzero,
+    on_cpu,
+    precise,
+    square_root,
+)
 from gtdella_jax.ella.quadratic import Quadratic
 from gtdella_jax.status import Status, flag
+
+_MOST_SWEEPS = 32
 
 
 class Code(NamedTuple):
@@ -44,7 +54,7 @@ def lasso(
 ) -> Code:
     """Minimise sᵀQs − 2qᵀs + μ‖s‖₁ for Q = `gram` and q = `target`.
 
-    A step is a sweep of coordinate descent, which finds the support, then a Newton step on that
+    A step is a few sweeps of coordinate descent, which find the support, then a Newton step on that
     support, without which the nearly parallel columns of related tasks take thousands of sweeps.
     It stops when the KKT violation is within `tolerance` of the gradient at zero; the default
     is ε^(2/3) for the dtype. A code that is not finite comes back as zeros, with its status.
@@ -63,7 +73,7 @@ def lasso(
 
     def advance(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         code, steps = carry
-        return _newton(fixed, _sweep(fixed, code)), steps + 1
+        return _newton(fixed, _sweeps(fixed, code)), steps + 1
 
     scaled, steps = jax.lax.while_loop(unfinished, advance, (jnp.zeros_like(target), jnp.int32(0)))
     code, violation = _as_minimiser(problem, scaled) * shrink, _violation(fixed, scaled)
@@ -112,15 +122,26 @@ def _violation(problem: _Problem, code: Array) -> Array:
     return jnp.maximum(jnp.abs(gap) - rounding, 0).max() / nonzero(jnp.abs(target).max())
 
 
-def _sweep(problem: _Problem, code: Array) -> Array:
-    """Minimise over each coordinate in turn."""
+def _sweeps(problem: _Problem, code: Array) -> Array:
+    """Minimise over each coordinate in turn, a few times over.
+
+    Each sweep has another order. In a fixed one, columns that share a direction take far more.
+    """
     gram, target, weights = problem
+    # On a CPU, k sweeps cost about one factorisation. On a GPU every coordinate costs a launch.
+    sweeps = min(len(code), _MOST_SWEEPS) if on_cpu() else 2
+    rng, others = np.random.default_rng(0), gram * (1 - _lapack.eye_like(gram))
+    order = np.concatenate([rng.permutation(len(code)) for _ in range(sweeps)]).astype(np.uint32)
 
-    def update(j: Array, code: Array) -> Array:
-        best = _soft_threshold(code[j] + target[j] - (gram[j] * code).sum(), weights[j])
-        return code.at[j].set(best)
+    def update(carry: tuple[Array, Array], j: Array) -> tuple[tuple[Array, Array], None]:
+        free, code = carry  # free[j] is where coordinate j would go without its penalty
+        best = _soft_threshold(free[j], weights[j])
+        return (
+            free - (best - code[j]) * others[j],
+            jax.lax.dynamic_update_index_in_dim(code, best, j, 0),
+        ), None
 
-    return jax.lax.fori_loop(0, len(code), update, code)
+    return jax.lax.scan(update, (target - others @ code, code), jnp.asarray(order))[0][1]
 
 
 def _newton(problem: _Problem, code: Array) -> Array:

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, ScalarLike
 
-from gtdella_jax._numerics import all_finite, epsilon, precise, select, take
+from gtdella_jax._numerics import all_finite, epsilon, map_present, nonzero, precise, select, take
 from gtdella_jax.ella.basis import Spectrum, no_spectrum, solve_basis
 from gtdella_jax.ella.codes import solve_code
 from gtdella_jax.ella.quadratic import Quadratic, task_loss
@@ -160,6 +160,31 @@ def stream(
 
     (library, terms), info = jax.lax.scan(arrive, (library, terms), (tasks, slots))
     return library, terms, info
+
+
+@precise
+def revisit(
+    library: Library, terms: Term, mu: ScalarLike | None = None, lam: ScalarLike | None = None
+) -> tuple[Library, Term]:
+    """Code all the library's stacked terms again, rescale the columns, and solve equation 5.
+
+    Ls is the same if a column shrinks as its codes grow, but μ‖s‖₁ + λ‖L‖² is not. Equations 4 and
+    5 only creep along that valley, so each column is given its best scale outright.
+    """
+    mu, lam = penalties(library.sums, mu, lam)
+    code = map_present(
+        lambda task: solve_code(library.basis, task, mu).code, terms.task, terms.weight > 0
+    )
+    of_codes, of_basis = (
+        mu * terms.weight @ jnp.abs(code),
+        lam * library.sums.tasks * (library.basis**2).sum(0),
+    )
+    growth = jnp.where((of_codes > 0) & (of_basis > 0), 2 * of_basis / nonzero(of_codes), 1) ** (
+        1 / 3
+    )
+    new = terms._replace(code=code * growth[None])
+    basis, status, _ = solve_basis(sums := sum_terms(new), lam, library.basis / growth[None])
+    return select(usable(status), (holding(basis, sums), new), (library, terms))
 
 
 def magnitudes(sums: Sums) -> Float[Array, "3"]:

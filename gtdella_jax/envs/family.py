@@ -146,7 +146,8 @@ def mixed(families: Sequence[Family], gamma: float, features: Any = None) -> Fam
 
 def _typed(step: Callable, parameters: Array, state: Array, key: Array) -> tuple:
     """A step's next state, reward, ending and ratio, as arrays."""
-    after, reward, ended, ratio, *_ = [*step(parameters, state, key), 1]
+    after, reward, ended, *rest = step(parameters, state, key)
+    ratio = rest[0] if rest else 1
     after, reward, ratio = (jnp.asarray(x, state.dtype) for x in (after, reward, ratio))
     return after, reward.reshape(()), jnp.asarray(ended, bool).reshape(()), ratio.reshape(())
 

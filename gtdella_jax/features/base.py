@@ -38,6 +38,12 @@ class FeatureMap(abc.ABC):
         """How the variance of the returns changes with the state, up to a task's own factor."""
         return jnp.ones_like(obs[..., 0])
 
+    def gram(
+        self, obs: Float[Array, "rows obs_dim"], weight: Float[Array, " rows"]
+    ) -> Array | None:
+        """Σ weight · φφᵀ, if the map has a quicker way to it than the product."""
+        return None
+
     def __call__(self, obs: ArrayLike) -> Float[Array, "*rows d"]:
         obs = jnp.asarray(obs)
         return self.apply(obs.astype(jnp.result_type(obs, float)))

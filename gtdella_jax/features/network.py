@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gtdella_jax._numerics import sin_cos
 from gtdella_jax.features.base import FeatureMap, as_parameter
 from gtdella_jax.features.discrete import indicators
 
@@ -98,7 +99,7 @@ class Network(FeatureMap):
         phases = squashed[:, jnp.asarray(self.waved).astype(int), None] * frequencies[None]
         phases = phases.reshape(len(inputs), frequencies.size)
         loudness = jnp.exp(jnp.asarray(self.loudness, dtype)).reshape(1, -1)
-        waves = loudness * jnp.sin(phases), loudness * jnp.cos(phases)
+        waves = (loudness * wave for wave in sin_cos(phases))
         hidden = jax.nn.silu(layer(self.second, jax.nn.silu(layer(self.first, squashed, *waves))))
         out = layer(self.head, hidden, squashed, inputs)
         constant = jnp.broadcast_to(gains[1], (len(out), 1))

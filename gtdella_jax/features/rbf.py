@@ -1,7 +1,8 @@
 """A grid of radial basis functions."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from gtdella_jax._numerics import precise
 from gtdella_jax.errors import SettingError
 from gtdella_jax.features.base import Boxed, as_parameter, is_traced, outer
 
@@ -49,16 +51,33 @@ class RBF(Boxed):
         return [counts if isinstance(counts, int) else counts[j] for j in self.varying]
 
     def apply(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
-        phi, sharpness = jnp.ones_like(obs[..., :1]), jnp.asarray(0.5 / self.width**2, obs.dtype)
         # The grid is separable, so a state costs the sum of the counts in exponentials.
+        return functools.reduce(outer, self._bumps(obs), jnp.ones_like(obs[..., :1]))
+
+    @precise
+    def gram(
+        self, obs: Float[Array, "rows obs_dim"], weight: Float[Array, " rows"]
+    ) -> Array | None:
+        """The product of bumps i and j is a multiple of that of the two nearest their midpoint."""
+        if len(self.grid) < 2:
+            return None
+        midpoints = [
+            jnp.repeat(x, 2, 1)[:, :-1] * jnp.repeat(x, 2, 1)[:, 1:] for x in self._bumps(obs)
+        ]
+        found = functools.reduce(outer, midpoints[:-1], weight[:, None]).T @ midpoints[-1]
+        cells = jnp.indices(self.grid).reshape(len(self.grid), -1, 1)
+        found = found.reshape([2 * count - 1 for count in self.grid])[tuple(cells + cells.mT)]
+        gaps = ((cells - cells.mT) ** 2 // 2).sum(0).astype(obs.dtype)
+        return found * jnp.exp(-gaps * jnp.asarray(0.5 / self.width**2, obs.dtype))
+
+    def _bumps(self, obs: Array) -> Iterator[Array]:
+        sharpness = jnp.asarray(0.5 / self.width**2, obs.dtype)
         for unit, count in zip(self._unit(obs), self.grid, strict=True):
             at = jnp.clip(unit, 0, 1)[..., None] * (count - 1)
             centres = jax.lax.broadcasted_iota(obs.dtype, (*unit.shape, count), unit.ndim)
             # Measured from the nearest centre, so that narrow bumps cannot all underflow.
             bumps = jnp.exp(((at - at.round()) ** 2 - (at - centres) ** 2) * sharpness)
-            bumps /= bumps.sum(-1, keepdims=True)
-            phi = outer(phi, bumps)
-        return phi
+            yield bumps / bumps.sum(-1, keepdims=True)
 
     def size(self, obs_dim: int) -> int:
         return math.prod(self.grid)

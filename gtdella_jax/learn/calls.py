@@ -13,7 +13,7 @@ from gtdella_jax._numerics import equal
 from gtdella_jax.errors import InputError, SettingError, TaskError, TaskWarning
 from gtdella_jax.features import FeatureMap, Network
 from gtdella_jax.features.base import apply
-from gtdella_jax.learn import estimates
+from gtdella_jax.learn import estimates, teamwork
 from gtdella_jax.learn.describing import relearned
 from gtdella_jax.learn.drift import fading_rate
 from gtdella_jax.learn.features import best, choose, is_network
@@ -73,14 +73,16 @@ def fit(
         devices: How many of this process's devices the tasks are sharded over.
         dtype: "float32" halves the memory, at some cost in accuracy.
         across_hosts: Share the work among the processes of `jax.distributed`. Each passes the
-            same logs, and gets the whole library with its share of the tasks; see `join`.
+            logs of its own tasks, or all pass the same. Each gets the whole library with its
+            tasks; see `join`.
         monitor: Hears of the progress. With `Checkpoints`, a call that was killed resumes.
         **settings: For "paper" and "batch":
             `k`, the number of basis columns (5);
             `mu` and `lam`, the weights of ‖s‖₁ and ‖L‖²_F (in proportion to the data's scale);
             `solver`, which finds each α: "exact", "gtd0", "descent", an Optax optimiser, or
             `GTD0(...)` or `Descent(...)`;
-            `gradient_term`, False to expand J without its gradient, as the paper does.
+            `gradient_term`, False to expand J without its gradient, as the paper does;
+            `revisit`, True to code the earlier tasks again whenever the library grows by a fifth.
 
     >>> import gtdella_jax as gj
     >>> state = [[1, 0, 0, 0]]
@@ -110,19 +112,27 @@ def fit(
         monitor = monitor or Monitor()
         monitor.begin((logs.census.digest, seed))
         may_learn = features is None and method == "shrinkage" and not trace_decay
-        features = best(logs, seed, monitor) if may_learn else choose(features, logs, seed, monitor)
-        if across_hosts:
-            team = Team.of_all_hosts()
-            team.require_same((logs.census.digest, str(features), seed))
-            # Training rounds differently on different processors.
-            features = team.first(features) if isinstance(features, Network) else features
+        everyone = Team.of_all_hosts() if across_hosts else Team()
+        # Hosts that all have the same logs have nothing to tell each other about them.
+        team = Team() if teamwork.have_same_logs(logs, everyone) else everyone
+        whole = teamwork.surveyed(logs, team) if team.size > 1 else logs
+        everyone.require_same(
+            (method, seed, features if isinstance(features, str | None) else "map")
+        )
+        features = (
+            best(whole, seed, monitor, team)
+            if may_learn
+            else choose(features, whole, seed, monitor, team)
+        )
+        # Training rounds differently on different processors.
+        features = everyone.first(features) if isinstance(features, Network) else features
         if method == "shrinkage" and isinstance(features, Network):
             chosen = Learned()
-        model = Model.empty(features, Columns.of(logs), chosen, compute, float(trace_decay))
+        model = Model.empty(features, Columns.of(whole), chosen, compute, float(trace_decay))
         model = dataclasses.replace(model, descriptors=described)
         if isinstance(chosen, Shrinkage) and model.d <= MAX_FEATURES:
             fading = fading_rate(logs.excerpt, functools.partial(in_runs, apply, features))
-            model = dataclasses.replace(model, fading=fading)
+            model = dataclasses.replace(model, fading=float(team.mean(fading)))
         return take_in(model, logs, Request(learn=True, across_hosts=across_hosts), monitor)
 
 
@@ -133,6 +143,7 @@ def update(
     *,
     retain: float = 1.0,
     allow_repeats: bool = False,
+    across_hosts: bool = False,
     monitor: Monitor | None = None,
 ) -> Model:
     """Add rows of new or revisited tasks, and let the library learn from those tasks.
@@ -142,9 +153,12 @@ def update(
             them, and 0 drops them.
         allow_repeats: Count rows that the model has had before. By default they are skipped, with
             a warning. They are known by their times, or else by their content.
+        across_hosts: As for `fit`. Each host passes its part of the model, or all pass the whole.
         monitor: As for `fit`.
     """
-    return take_in(model, logs, Request(True, retain, allow_repeats), monitor)
+    if across_hosts and monitor is not None:
+        raise SettingError("an update across hosts takes no monitor")
+    return take_in(model, logs, Request(True, retain, allow_repeats, across_hosts), monitor)
 
 
 @on_model

@@ -12,6 +12,7 @@ from gtdella_jax.learn import estimates
 from gtdella_jax.model.descriptors import Descriptors
 from gtdella_jax.model.model import Model
 from gtdella_jax.runtime.batching import padded, runs
+from gtdella_jax.runtime.compiling import compiled
 
 # The descriptors' loss at a code of zero, as a share of the rows'. It is small because the rows'
 # loss is mostly what the tasks have in common, while the descriptors' is mostly their differences.
@@ -73,7 +74,7 @@ def refreshed(model: Model, names: list[str]) -> Model:
     return replace(model, descriptors=replace(descriptors, arrays=arrays))
 
 
-@jax.jit
+@compiled
 def _stream(
     library: ella.online.Library,
     tasks: ella.Quadratic,

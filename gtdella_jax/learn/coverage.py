@@ -7,6 +7,7 @@ from gtdella_jax import shrinkage
 from gtdella_jax.features import FeatureMap, OneHot, PerAction
 from gtdella_jax.features.base import Boxed
 from gtdella_jax.model.model import Model
+from gtdella_jax.runtime.compiling import compiled
 
 _STATES_A_FEATURE, _FEWEST_STATES = 8, 2048
 
@@ -43,6 +44,6 @@ def _fill(states: np.ndarray, features: FeatureMap | None, rng: np.random.Genera
             states[:, -1] = rng.choice(actions, len(states))
 
 
-@jax.jit
+@compiled
 def _reach(features: FeatureMap, states: jax.Array) -> shrinkage.Reach:
     return shrinkage.reach(features(states))

@@ -13,6 +13,7 @@ from gtdella_jax.learn.method import SUMS
 from gtdella_jax.model.model import Model
 from gtdella_jax.model.store import Common, Task
 from gtdella_jax.runtime.batching import PADDING, frozen, joined
+from gtdella_jax.runtime.compiling import compiled
 
 # After the library moves, a call estimates again this many tasks for each that it was given, which
 # keeps pace with the default method's rounds, and at least enough to leave no small library behind.
@@ -84,4 +85,4 @@ def afresh(model: Model) -> Model:
     return estimated(moved(model), np.arange(len(model.tasks)))
 
 
-_jitted = functools.cache(jax.jit)
+_jitted = functools.cache(compiled)

@@ -28,6 +28,7 @@ from gtdella_jax.logs import Logs
 from gtdella_jax.logs.census import MAX_LEVELS
 from gtdella_jax.model.columns import FEW_VALUES
 from gtdella_jax.runtime.batching import in_runs
+from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.monitor import Monitor
 
 MAPS: dict[str, type[FeatureMap]] = {
@@ -58,13 +59,13 @@ _CROSSED = 128
 _PROBES = 16
 
 
-def best(logs: Logs, seed: int, monitor: Monitor) -> FeatureMap:
+def best(logs: Logs, seed: int, monitor: Monitor, team: Team) -> FeatureMap:
     """A trained network if held-out rows show that it pays, or else the default fixed map."""
     fixed = choose(None, logs)
     if is_tabular(fixed):
         return fixed
     rival = functools.partial(in_runs, apply, fixed)
-    return learned(logs, np.array(bounds(logs)), seed, monitor, rival) or fixed
+    return learned(logs, np.array(bounds(logs)), seed, monitor, team, rival) or fixed
 
 
 def choose(
@@ -72,13 +73,14 @@ def choose(
     logs: Logs,
     seed: int = 0,
     monitor: Monitor | None = None,
+    team: Team | None = None,
 ) -> FeatureMap:
     """Resolve a map, a JAX function, one of `NAMES`, or None for the default fixed map."""
     name = features.strip().lower() if isinstance(features, str) else None
     if name == "fixed":
         features = None
     if name == "network":
-        features = learned(logs, np.array(bounds(logs)), seed, monitor or Monitor())
+        features = learned(logs, np.array(bounds(logs)), seed, monitor or Monitor(), team or Team())
     if isinstance(features, FeatureMap):
         chosen: FeatureMap | None = features
     elif callable(features):

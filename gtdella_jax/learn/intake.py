@@ -10,7 +10,7 @@ import numpy as np
 
 from gtdella_jax import td
 from gtdella_jax.errors import LogsError, Notice, SettingError, TaskWarning
-from gtdella_jax.learn import estimates
+from gtdella_jax.learn import estimates, teamwork
 from gtdella_jax.learn.changes import contradicted
 from gtdella_jax.learn.describing import kept_up
 from gtdella_jax.learn.method import Lesson
@@ -50,14 +50,15 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     """The model with the logs taken in."""
     require_logs(logs, transitions=False)
     require_same_columns(model, logs)
-    logs = continued(logs, model.clocks if request.retain else {}, request.allow_repeats)
-    require_gammas(model, logs)
-    team, names, extents = Team(), list(logs.census.tasks), logs.census.tasks
-    job = list(extents.items()), logs.census.digest, model.features, model.method, model.trace_decay
+    team, own, dealt = Team(), None, False
     if request.across_hosts:
         team = Team.of_all_hosts()
-        team.require_same((job, model.compute.dtype))
-        names = list(model.method.share(names, team))
+        model, own, dealt = _divided(model, logs, team)
+    logs = continued(logs, model.clocks if request.retain else {}, request.allow_repeats)
+    require_gammas(model, logs)
+    extents = logs.census.tasks
+    names = [name for name in extents if own is None or name in own]
+    job = list(extents.items()), logs.census.digest, model.features, model.method, model.trace_decay
     _require_room(model, len(model.tasks) + len(names))
     unseen, names = without_repeats(model, logs, names, request)
     if not (names or request.across_hosts):
@@ -69,7 +70,7 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     new = [name for name in names if name not in model.tasks]
     before = model.tasks.including(new)
     before = before.put(before.rows(new), gamma=[extents[name].gamma for name in new])
-    lesson = Lesson(before, names, unseen, request.learn, team, monitor)
+    lesson = Lesson(before, names, unseen, request.learn, team, monitor, dealt)
     taught = model.method.learn(
         _summed(replace(model, tasks=before), lesson, logs, request), lesson
     )
@@ -80,7 +81,7 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
         if len(failed) == len(names) and not model.tasks:
             raise LogsError(f"no task could be fitted; {problem}")
         _warn(problem)
-    others = extents.keys() - set(names) if request.across_hosts else set()
+    others = set() if own is None else logs.clocks.keys() - own
     taught = _timed(taught, logs, {*failed, *others})
     sound, rows = lesson.sound(taught)
     taught = taught.put(rows, changed=np.isin(sound, changed))
@@ -95,6 +96,20 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     if not request.learn:
         return estimates.estimated(taught, rows)
     return kept_up(estimates.caught_up(taught, rows))
+
+
+def _divided(model: Model, logs: Logs, team: Team) -> tuple[Model, set[str], bool]:
+    """This host's part of the model, its tasks, and whether they were dealt from common logs."""
+    if model.method.needs_all_tasks or model.descriptors.table:
+        raise SettingError("method 'batch', revisit and descriptors need all the tasks on one host")
+    settings = model.features, model.method, model.trace_decay, model.compute.dtype, model.library
+    team.require_same(settings, "settings or libraries")
+    own = teamwork.owned(model, logs, team)
+    if teamwork.have_same_logs(logs, team) and not any(team.gather(len(model.tasks))):
+        # These shares give exactly the values of a fit on one host.
+        waiting = {x for x in own if x not in logs.census.tasks}
+        return model, {*model.method.share(list(logs.census.tasks), team), *waiting}, True
+    return teamwork.keeping(model, own), own, False
 
 
 def _timed(model: Model, logs: Logs, left_out: Collection[str]) -> Model:

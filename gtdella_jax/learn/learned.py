@@ -17,6 +17,7 @@ from gtdella_jax.learn.passes import Run
 from gtdella_jax.model.model import Model
 from gtdella_jax.model.store import Estimate, Task
 from gtdella_jax.runtime.batching import joined, runs
+from gtdella_jax.runtime.compiling import compiled
 from gtdella_jax.status import Status, flag
 
 _Shared = tuple[Network, core.Prior]
@@ -77,15 +78,17 @@ class Learned(Method):
             _, rows = lesson.sound(model)
         if not lesson.teaches or (lesson.logs and lesson.team.size == 1 and not len(rows)):
             return model
-        tally, columns = model.library, model.tasks.columns
+        tally = change = model.emptied.library
         if lesson.logs is None:
-            tally = _total(model, np.flatnonzero(columns.member))
-        elif len(rows):
-            tally = jax.tree.map(np.subtract, tally, _total(model, rows))
+            change = _total(model, np.flatnonzero(model.tasks.columns.member))
+        else:
+            tally = model.library
+        if len(rows):
+            before = _total(model, rows)
             found = joined(estimates.each(model, _contribution, model.features, rows))
             model = model.put(rows, member=True, contribution=found)
-            tally = add(tally, _total(model, rows))
-        return estimates.moved(replace(model, library=lesson.team.total(tally)))
+            change = jax.tree.map(np.subtract, _total(model, rows), before)
+        return estimates.moved(replace(model, library=add(tally, lesson.team.total(change))))
 
     def footprint(self, model: Model, tasks: int) -> tuple[int, int]:
         return 11 * tasks * model.d**2, 40 * model.compute.capacity(model.d) * model.d**2
@@ -107,6 +110,6 @@ def _contribution(network: Network, task: Task) -> core.Tally:
     return core.contribution(network, core.blend(network, task.state.sums))
 
 
-@jax.jit
+@compiled
 def _prior(network: Network, tally: core.Tally) -> _Shared:
     return network, core.prior(network, tally)

@@ -33,6 +33,7 @@ class Lesson:
         names: This host's tasks that have any.
         logs: The rows; None if the library is only to be learned again from its members.
         teaches: Whether the library learns from them.
+        dealt: Whether a team is sharing out logs that each of its hosts has whole.
     """
 
     before: Store
@@ -41,6 +42,7 @@ class Lesson:
     teaches: bool = True
     team: Team = field(default_factory=Team)
     monitor: Monitor = field(default_factory=Monitor)
+    dealt: bool = False
 
     def sound(self, model: Model) -> tuple[list[str], np.ndarray]:
         """The tasks whose new rows have not failed so far, and their rows in the store."""
@@ -78,10 +80,17 @@ class Method(abc.ABC):
         """What `fit` calls it. `name` is what the model file calls it."""
         return self.name
 
+    @property
+    def needs_all_tasks(self) -> bool:
+        """Whether they must be on one host."""
+        return False
+
     @staticmethod
     def add_rows(task: Task, run: Run) -> Task:
         """The task's `additive` fields with these rows counted."""
-        return task._replace(moments=run.added(task.moments, td.moments(run.rows)))
+        sums = td.moments(run.rows)
+        sums = sums if run.gram is None else sums._replace(sum_c=run.gram)
+        return task._replace(moments=run.added(task.moments, sums))
 
     @abc.abstractmethod
     def prior(self, model: Model) -> Any:

@@ -3,7 +3,6 @@
 import functools
 import math
 import numbers
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -22,8 +21,13 @@ from gtdella_jax.learn.method import SUMS, Lesson, Method
 from gtdella_jax.model.model import Model
 from gtdella_jax.model.store import Estimate, Task
 from gtdella_jax.runtime.batching import assign, joined, padded, power_of_two, runs
+from gtdella_jax.runtime.compiling import compiled
 from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.status import usable
+
+# `revisit` goes over all the tasks when the library has grown by this factor, so that an update's
+# cost does not grow with it on average.
+_GROWTH = 1.2
 
 
 class _Coding(NamedTuple):
@@ -65,6 +69,7 @@ class Paper(Method):
     lam: float | None = None
     solver: solvers.Solver = field(default_factory=solvers.Exact)
     gradient_term: bool = True
+    revisit: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.k, numbers.Integral) or self.k < 1:
@@ -75,7 +80,8 @@ class Paper(Method):
                     raise SettingError(f"{name} must be a number of 0 or more, not {value!r}")
                 object.__setattr__(self, name, float(value))
         object.__setattr__(self, "k", int(self.k))
-        object.__setattr__(self, "gradient_term", bool(self.gradient_term))
+        for name in ("gradient_term", "revisit"):
+            object.__setattr__(self, name, bool(getattr(self, name)))
         object.__setattr__(self, "solver", solvers.choose(self.solver))
 
     def prior(self, model: Model) -> _Coding:
@@ -101,7 +107,7 @@ class Paper(Method):
 
     def learn(self, model: Model, lesson: Lesson) -> Model:
         if lesson.logs is None:
-            return estimates.moved(self._improved(self.rebuilt(model)))
+            return estimates.moved(self._improved(self.rebuilt(model), 0))
         model, team = self._solved(model, lesson), lesson.team
         if not (lesson.teaches and (team.size > 1 or len(lesson.sound(model)[1]))):
             return model
@@ -110,10 +116,12 @@ class Paper(Method):
             model = self._streamed(model, lesson) if turn == team.index else model
             library = (model if turn == team.index else model.emptied).library
             model = replace(model, library=team.total(library))
-        return estimates.moved(self._improved(model))
+        model = self.rebuilt(model, team) if _drifted(model.library) else model
+        return estimates.moved(self._improved(model, lesson.before.columns.member.sum()))
 
     def footprint(self, model: Model, tasks: int) -> tuple[int, int]:
         blocks = 5 * self.k * (self.k + 1) // 2 + 12 * model.compute.capacity(model.d)
+        blocks += 4 * power_of_two(tasks) * self.needs_all_tasks
         return 3 * tasks * model.d**2, blocks * model.d**2
 
     def _solved(self, model: Model, lesson: Lesson) -> Model:
@@ -147,20 +155,37 @@ class Paper(Method):
             assign((terms, status), run, (new, info.status))
             monitor.reached(int(run[-1]) + 1, (library, terms, status))
         model = replace(model, library=library).put(rows, member=True, contribution=terms)
-        model = lesson.judged(model, status)
-        return self.rebuilt(model) if _drifted(library) else model
+        return lesson.judged(model, status)
 
-    def rebuilt(self, model: Model) -> Model:
+    def rebuilt(self, model: Model, team: Team | None = None) -> Model:
         """The model with its library made from its members' terms, with no subtraction."""
         columns, size = model.tasks.columns, model.compute.capacity(model.d)
         members = runs(np.flatnonzero(columns.member), size)
         parts = (_sum_terms(columns.contribution.take(padded(run, size))) for run in members)
         sums = functools.reduce(add, parts, model.emptied.library.sums)
-        return replace(model, library=_holding(sums, self.lam))
+        return replace(model, library=_holding((team or Team()).total(sums), self.lam))
 
-    def _improved(self, model: Model) -> Model:
-        """What follows the online pass."""
-        return model
+    @property
+    def needs_all_tasks(self) -> bool:
+        return self.revisit
+
+    def _improved(self, model: Model, before: int) -> Model:
+        """What follows the online pass, in a library that had this many tasks before it."""
+        members = np.flatnonzero(model.tasks.columns.member)
+        if not (len(members) and self._is_due(before, len(members))):
+            return model
+        terms = model.tasks.columns.contribution.take(padded(members, power_of_two(len(members))))
+        library, terms = self._over_all(model.library, terms)
+        terms = take(jax.device_get(terms), np.s_[: len(members)])
+        return replace(model, library=library).put(members, contribution=terms)
+
+    def _is_due(self, before: int, now: int) -> bool:
+        return self.revisit and (
+            not before or int(math.log(now, _GROWTH)) > int(math.log(before, _GROWTH))
+        )
+
+    def _over_all(self, library: Library, terms: ella.Term) -> tuple[Library, ella.Term]:
+        return _revisit(library, terms, self.mu, self.lam)
 
 
 @dataclass(frozen=True)
@@ -169,24 +194,21 @@ class Batch(Paper):
 
     name = "batch"
 
-    def footprint(self, model: Model, tasks: int) -> tuple[int, int]:
-        kept, working = super().footprint(model, tasks)
-        return kept, working + 4 * power_of_two(tasks) * model.d**2
+    @property
+    def needs_all_tasks(self) -> bool:
+        return True
 
-    def share(self, names: Sequence[str], team: Team) -> Sequence[str]:
-        raise SettingError("method 'batch' needs all its tasks on one host; use another method")
+    def _is_due(self, before: int, now: int) -> bool:
+        return True
 
-    def _improved(self, model: Model) -> Model:
+    def _over_all(self, library: Library, terms: ella.Term) -> tuple[Library, ella.Term]:
+        if self.revisit:
+            library, terms = super()._over_all(library, terms)
         # The online pass starts the alternation, which can then only improve on it.
-        if not len(members := np.flatnonzero(model.tasks.columns.member)):
-            return model
-        terms = model.tasks.columns.contribution.take(padded(members, power_of_two(len(members))))
-        result = _alternate(model.library.basis, terms.task, terms.weight > 0, self.mu, self.lam)
+        result = _alternate(library.basis, terms.task, terms.weight > 0, self.mu, self.lam)
         if not usable(result.status):
-            return model
-        library = ella.online.holding(result.basis, _sum_terms(result.terms))
-        terms = take(jax.device_get(result.terms), np.s_[: len(members)])
-        return replace(model, library=library).put(members, contribution=terms)
+            return library, terms
+        return ella.online.holding(result.basis, _sum_terms(result.terms)), result.terms
 
 
 def _expansion(gradient_term: bool, task: Task) -> ella.Quadratic:
@@ -202,7 +224,7 @@ def _alpha(solver: solvers.Solver | None, task: Task) -> tuple[Array, Array]:
     return found.theta, found.status
 
 
-@jax.jit
+@compiled
 def _stream(
     gradient_term: bool,
     library: Library,
@@ -215,11 +237,12 @@ def _stream(
     return ella.online.stream(library, arrivals, terms, slots, *penalties)
 
 
-@jax.jit
+@compiled
 def _holding(sums: ella.Sums, lam: float | None) -> Library:
     return ella.online.holding(ella.solve_basis(sums, ella.penalties(sums, lam=lam)[1]).basis, sums)
 
 
-_drifted = jax.jit(ella.online.drifted)
-_alternate = jax.jit(ella.batch.alternate)
-_sum_terms = jax.jit(ella.sum_terms)
+_revisit = compiled(ella.online.revisit)
+_drifted = compiled(ella.online.drifted)
+_alternate = compiled(ella.batch.alternate)
+_sum_terms = compiled(ella.sum_terms)

@@ -30,13 +30,14 @@ class Run(NamedTuple):
     Attributes:
         rows: The transitions, weighted as they have faded by the run's end.
         kept: What is left by then of the weight of the rows before them.
-        features: The model's map, and `spread`, what it gives at the rows' states.
+        features: The model's map. `spread` and `gram` are what it gives at the rows' states.
     """
 
     rows: td.Transitions
     kept: Array
     features: Any
     spread: Array
+    gram: Array | None
 
     def added(self, earlier: S, sums: S) -> S:
         """The earlier rows' sums, faded, with this run's."""
@@ -44,11 +45,10 @@ class Run(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """A name for the monitor, `step(state, run)`, and `map_present`'s block."""
+    """A name for the monitor, and `step(state, run)`."""
 
     stage: str
     step: Callable[[Any, Run], Any]
-    block: int | None = None
 
 
 class _Job(NamedTuple):
@@ -69,7 +69,7 @@ def fold(
     Long tasks are cut into runs, and runs are grouped by length, rounded up to a power of two.
     So a long task costs the others no padding, and there are at most nine shapes to compile.
     """
-    advance = model.compute.over_tasks(_advance, model.trace_decay, how.step, block=how.block)
+    advance = model.compute.over_tasks(_advance, model.trace_decay, how.step)
     traces = np.zeros((len(names), model.d), model.compute.dtype) if model.trace_decay else None
     carried, place = (states, traces), {name: i for i, name in enumerate(names)}
 
@@ -130,4 +130,7 @@ def _advance(
             jnp.exp(-fading * data.counts.sum()),
             data._replace(weight=jnp.exp(-fading * td.ages(data))),
         )
-    return step(state, Run(data, kept, features, features.spread(jnp.asarray(rows.obs)))), trace
+    obs = jnp.asarray(rows.obs)
+    return step(
+        state, Run(data, kept, features, features.spread(obs), features.gram(obs, data.counts))
+    ), trace

@@ -21,6 +21,7 @@ from gtdella_jax.learn.method import SUMS, Lesson
 from gtdella_jax.model.model import Model
 from gtdella_jax.model.store import Store, Task
 from gtdella_jax.runtime.batching import PADDING, assign, padded
+from gtdella_jax.runtime.compiling import compiled
 from gtdella_jax.shrinkage import Library
 from gtdella_jax.shrinkage.tallies import BATCH
 
@@ -45,7 +46,7 @@ def deal(members: Any) -> list[Any]:
 
 @dataclass(frozen=True)
 class Rounds:
-    """Rounds over a model's members. In a team, the batches of other hosts are empty."""
+    """Rounds over a model's members. Where tasks were dealt, other hosts' batches are empty."""
 
     model: Model
     lesson: Lesson
@@ -99,7 +100,7 @@ class Rounds:
 
     def _batches(self) -> Batches:
         store, logs = self.model.tasks, self.lesson.logs
-        if self.lesson.team.size == 1 or logs is None:
+        if not self.lesson.dealt or logs is None:
             return deal(np.flatnonzero(store.columns.member))
         own = (store.rows(x for x in run if x in store) for run in deal(list(logs.census.tasks)))
         return [rows[store.columns.member[rows]] for rows in own]
@@ -108,7 +109,10 @@ class Rounds:
         tallies = self._each(shrinkage.tally, library.prior, batches)
         tally = functools.reduce(shrinkage.merge, tallies, library.tally)
         # The sample for sparsity is the last batch's, which may be another host's.
-        return tally if batches and len(batches[-1]) else shrinkage.merge(tally, _zeroed(tally))
+        team = self.lesson.team
+        have = team.gather(bool(batches and len(batches[-1])))
+        is_last = have[team.index] and not any(have[team.index + 1 :])
+        return tally if is_last else shrinkage.merge(tally, _zeroed(tally))
 
     def _each(self, function: Callable[..., T], shared: Any, batches: Batches) -> Iterator[T]:
         """`function(shared, stacked tasks)` for each batch. A device takes a whole batch."""
@@ -143,6 +147,6 @@ def _zeroed(tally: shrinkage.Tally) -> shrinkage.Tally:
     return jax.tree.map(np.zeros_like, tally)
 
 
-_start = jax.jit(shrinkage.start)
-_bounded_mean = jax.jit(shrinkage.library.bounded_mean)
-_advance = jax.jit(shrinkage.advance)
+_start = compiled(shrinkage.start)
+_bounded_mean = compiled(shrinkage.library.bounded_mean)
+_advance = compiled(shrinkage.advance)

@@ -66,6 +66,7 @@ class Shrinkage(Method):
     def learn(self, model: Model, lesson: Lesson) -> Model:
         model = _entered(_screened(model, lesson), lesson)
         given, members = len(lesson.sound(model)[1]), model.tasks.columns.member.sum()
+        given, members = np.sum(lesson.team.gather((given, int(members))), 0)
         if lesson.logs and lesson.team.size == 1 and not given:
             return model
         if not lesson.teaches:
@@ -80,6 +81,13 @@ class Shrinkage(Method):
             return estimates.moved(replace(model, library=library))
 
         model = _with_noise(model.library, model, lesson)
+        if lesson.team.size > 1:
+            # Hosts cannot keep a round half done between them, so they run whole ones.
+            count = math.ceil(SECOND_ROUNDS * given / members)
+            library = Rounds(model, lesson).whole(
+                model.emptied.library._replace(prior=model.library.prior), count, False
+            )
+            return estimates.moved(replace(model, library=library))
         # As much work for each new task as in a fit, and more while a round is one batch.
         steps = math.ceil(SECOND_ROUNDS * given / BATCH) + int(members <= BATCH)
         swept = replace(model, library=Rounds(model, lesson).sweep(steps))

@@ -91,7 +91,7 @@ class GTD0(Solver):
         with np.errstate(over="ignore"):
             sizes = self.step_size or 0.05 / nonzero(powers.sum(1) / counts) ** 2
         both = np.column_stack([sizes + 0 * counts, self.aux_step_size + 0 * counts])
-        how = Pass("Running GTD(0)", _run_gtd0, td.gtd0.BLOCK)
+        how = Pass("Running GTD(0)", _run_gtd0)
         return model.put(rows, state=lesson.read(model, (columns.state.take(rows), both), how)[0])
 
     def solve(self, moments: td.Moments, iterate: Array) -> td.Solution:

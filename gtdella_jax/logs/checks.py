@@ -97,7 +97,8 @@ class Checker:
 
     def require_finite(self, name: str, values: np.ndarray, names: Sequence[str] | None) -> None:
         """Raise at an infinity in a matrix. NaN is a missing value."""
-        finite = ~np.isinf(values)
+        if (finite := ~np.isinf(values)).all():
+            return
         for j in np.flatnonzero(~finite.all(0)).tolist():
             label = f"{name} column {j if names is None else repr(names[j])}"
             self.require(label, values[:, j], finite[:, j], _NOT_FINITE)

@@ -46,7 +46,7 @@ class Columns:
         )
         return cls(names, ranges.T.tolist(), texts, seen, logs.reading)
 
-    def states(self, obs: Any, task: str) -> np.ndarray:
+    def states(self, obs: Any, tasks: str | tuple) -> np.ndarray:
         """Observations as numbers, NaN where missing. A table's columns are taken by name."""
         given = {key(str(name)): name for name in getattr(obs, "columns", ())}
         if self.names and any(isinstance(name, str) for name in given.values()):
@@ -58,7 +58,8 @@ class Columns:
         states = checks.matrix("obs", obs)
         if states.shape[1] != len(self.ranges):
             raise LogsError(f"obs must have shape [n, {len(self.ranges)}], not {np.shape(obs)}")
-        checks.Checker([task], np.zeros(len(states), int)).require_finite("obs", states, self.names)
+        owners = ([tasks], np.zeros(len(states), int)) if isinstance(tasks, str) else tasks
+        checks.Checker(*owners).require_finite("obs", states, self.names)
         return states
 
     def strangeness(self, states: np.ndarray) -> np.ndarray:
@@ -66,7 +67,9 @@ class Columns:
         found = np.zeros(len(states))
         # A policy's states lack its last column, the action.
         for column, seen, texts in zip(states.T, self.seen, self.labels, strict=False):
-            if seen:
+            if seen and not (
+                len(column) and seen[0][0] <= column.min() <= column.max() <= seen[0][1]
+            ):
                 low, high = np.transpose(seen)
                 distance = np.maximum(low - column[:, None], column[:, None] - high).min(1)
                 far = 0 if texts else distance / (high.max() - low.min() or np.inf)

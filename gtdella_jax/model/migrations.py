@@ -63,7 +63,9 @@ def _from_1(header: dict[str, Any], arrays: Arrays) -> None:
 
 
 def _from_2(header: dict[str, Any], arrays: Arrays) -> None:
-    """Version 2 kept no rows for a policy."""
+    """Version 2 kept no rows for a policy, and the paper's method never revisited its tasks."""
+    if header["method"]["kind"] in ("paper", "batch"):
+        header["method"]["revisit"] = False
     header["kept"] = {}
 
 

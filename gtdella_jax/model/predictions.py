@@ -12,7 +12,7 @@ from gtdella_jax.logs.missing import Missing
 from gtdella_jax.logs.read import matching
 from gtdella_jax.model.columns import Columns
 from gtdella_jax.model.model import Model
-from gtdella_jax.model.query import intervals, values_at, warn_of_strange
+from gtdella_jax.model.query import Owners, estimate_of, intervals, values_at, warn_of_strange
 
 if TYPE_CHECKING:
     from gtdella_jax.logs.read.sheet import Sheet
@@ -90,14 +90,14 @@ class Predictions:
         self.unseen += int(np.count_nonzero(self._model.strangeness(states)))
 
         values = np.full((len(sheet), len(self.results)), np.nan)
-        order = np.argsort(checked.task, kind="stable")
-        groups = np.split(order, np.cumsum(np.bincount(checked.task))[:-1])
-        for name, rows in zip(checked.names, groups, strict=True):
+        owners = Owners(checked.names, checked.task)
+        for name, rows in owners.groups():
             try:
-                found = self._values(name, states[rows])
+                estimate_of(self._model, name, self._allow_new)
             except TaskError as error:
                 raise TaskError(f"{sheet.where(rows[0])}: {error}") from None
-            values[rows, : len(found)] = np.transpose(found)
+        found = self._values(owners, states)
+        values[:, : len(found)] = np.transpose(found)
         keys = [] if self._ids else [(checked.task, checked.names)]
         keys += map(sheet.distinct, self._kept)
         shown = [np.array(typed, object)[rows].tolist() for rows, typed in keys]
@@ -120,8 +120,8 @@ class Predictions:
             raise LogsError(error.at(sheet.where(error.row))) from None
         return checked
 
-    def _values(self, task: str, states: np.ndarray) -> tuple:
+    def _values(self, tasks: Owners, states: np.ndarray) -> tuple:
         if not self._model.has_prior:
-            return (values_at(self._model, task, states, self._allow_new),)
-        of_value, of_return = intervals(self._model, task, states, self._level, self._allow_new)
+            return (values_at(self._model, tasks, states, self._allow_new),)
+        of_value, of_return = intervals(self._model, tasks, states, self._level, self._allow_new)
         return *of_value, of_return.low, of_return.high

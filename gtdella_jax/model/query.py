@@ -3,7 +3,7 @@
 import difflib
 import numbers
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +18,8 @@ from gtdella_jax.features.base import apply
 from gtdella_jax.logs.names import task_id, task_ids
 from gtdella_jax.model.model import Model, on_model
 from gtdella_jax.model.store import Estimate
-from gtdella_jax.runtime.batching import ROWS_A_CALL, in_runs, joined, runs
+from gtdella_jax.runtime.batching import PADDING, ROWS_A_CALL, in_runs, power_of_two, runs
+from gtdella_jax.runtime.compiling import compiled
 from gtdella_jax.status import Status, usable
 
 
@@ -44,17 +45,30 @@ class Interval(NamedTuple):
     high: np.ndarray
 
 
+class Owners(NamedTuple):
+    """Tasks, and each row's place among them."""
+
+    names: Sequence[str]
+    places: np.ndarray
+
+    def groups(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each task, and its rows."""
+        order, counts = (
+            np.argsort(self.places, kind="stable"),
+            np.bincount(self.places, minlength=len(self.names)),
+        )
+        return zip(self.names, np.split(order, np.cumsum(counts)[:-1]), strict=False)
+
+
 @on_model
 def predict(model: Model, task: Any, obs: ArrayLike, *, allow_new: bool = False) -> np.ndarray:
-    """One task's values [n] at the observations [n, obs_dim].
+    """The values [n] at the observations [n, obs_dim], for one task or for a task in each row.
 
     An unknown id is an error, unless `allow_new` asks for the library's mean in its place. A state
     with a missing value gets NaN.
     """
-    states = model.columns.states(obs, name := task_id(task))
-    found = values_at(model, name, states, allow_new)
-    warn_of_strange(np.count_nonzero(model.strangeness(states)))
-    return found
+    tasks, states = _asked(model, task, obs)
+    return values_at(model, tasks, states, allow_new)
 
 
 @on_model
@@ -74,30 +88,66 @@ def interval(
     """
     if of not in ("value", "return"):
         raise SettingError(f"of must be 'value' or 'return', not {of!r}")
-    states = model.columns.states(obs, name := task_id(task))
-    found = intervals(model, name, states, level, allow_new)[of == "return"]
-    warn_of_strange(np.count_nonzero(model.strangeness(states)))
-    return found
+    tasks, states = _asked(model, task, obs)
+    return intervals(model, tasks, states, level, allow_new)[of == "return"]
+
+
+def _asked(model: Model, task: Any, obs: ArrayLike) -> tuple[str | Owners, np.ndarray]:
+    tasks: str | Owners
+    if isinstance(task, list | tuple | range) or np.ndim(task):
+        import pandas as pd  # here, for it is slow to load
+
+        column = task if hasattr(task, "dtype") else np.array(task, object)
+        if column.shape != (len(obs),):  # type: ignore[arg-type]
+            raise LogsError(
+                f"task must be one id, or one for each row of obs; it has shape {column.shape}"
+            )
+        index, distinct = pd.factorize(column if hasattr(column, "isna") else np.asarray(column))
+        if (index < 0).any():
+            raise LogsError(f"row {index.argmin()} has no task")
+        tasks = Owners(task_ids(distinct.tolist()), index)
+    else:
+        tasks = task_id(task)
+    states = model.columns.states(obs, tasks)
+    warn_of_strange(np.count_nonzero(model.strangeness(states)), 5)
+    return tasks, states
+
+
+def _owners(tasks: str | Owners, rows: int) -> Owners:
+    return Owners([tasks], np.zeros(rows, int)) if isinstance(tasks, str) else tasks
 
 
 @on_model
 def intervals(
-    model: Model, name: str, states: np.ndarray, level: float, allow_new: bool
+    model: Model, tasks: str | Owners, states: np.ndarray, level: float, allow_new: bool
 ) -> tuple[Interval, Interval]:
     """The intervals for the value and for the return."""
-    found = estimate_of(model, name, allow_new)
+    owners, strange = _owners(tasks, len(states)), model.strangeness(states)
+    estimates = [estimate_of(model, name, allow_new) for name in owners.names]
     require_prior(model, "gives no intervals")
-    parts = []
-    for run in _runs(states):
-        phi, spread = in_runs(_with_spread, model.features, run)
-        phi = _blanked(phi, run)
-        variance = np.vecdot(phi @ found.covariance, phi) + found.misfit * spread
-        parts.append((phi @ found.theta, variance, variance + found.noise * spread))
-    values, of_value, of_return = joined(parts)
-    if (strange := model.strangeness(states)).any():
-        # Out there a value may change as much again as it does among the task's own states.
-        more = strange**2 * (of_return + _value_variance(model, name, found.theta))
-        of_value, of_return = of_value + more, of_return + more
+    values, of_value, of_return = np.zeros((3, len(states)))
+    for run in runs(np.argsort(owners.places, kind="stable"), ROWS_A_CALL):
+        features, spreads = in_runs(_with_spread, model.features, states[run])
+        features, edges = (
+            _blanked(features, states[run]),
+            np.flatnonzero(np.diff(owners.places[run])) + 1,
+        )
+        for rows, phi, spread in zip(
+            *(np.split(x, edges) for x in (run, features, spreads)), strict=True
+        ):
+            found, far = estimates[task := owners.places[rows[0]]], strange[rows]
+            variance = np.vecdot(phi @ found.covariance, phi) + found.misfit * spread
+            noise = found.noise * spread
+            if far.any():
+                # Out there a value may change as much again as it does among the task's own states.
+                variance += far**2 * (
+                    variance + noise + _value_variance(model, owners.names[task], found.theta)
+                )
+            values[rows], of_value[rows], of_return[rows] = (
+                phi @ found.theta,
+                variance,
+                variance + noise,
+            )
     return around(model, values, of_value, level), around(model, values, of_return, level)
 
 
@@ -107,14 +157,14 @@ def _value_variance(model: Model, name: str, theta: np.ndarray) -> float:
     return max(theta @ sums.sum_c @ theta / sums.rows - (theta @ sums.sum_phi / sums.rows) ** 2, 0)
 
 
-def warn_of_strange(count: Any) -> None:
+def warn_of_strange(count: Any, depth: int = 4) -> None:
     """Say how many rows have states far from those of the first logs."""
     if count:
         warnings.warn(
             f"rows with states unlike any in the model's first logs: {count:,}. Their values are "
             f"less sure; to cover such states, fit a new model on logs that have them",
             Notice,
-            stacklevel=4,
+            stacklevel=depth,
         )
 
 
@@ -228,11 +278,44 @@ def features_at(model: Model, name: str, obs: ArrayLike) -> Iterator[np.ndarray]
 
 
 @on_model
-def values_at(model: Model, name: str, states: np.ndarray, allow_new: bool) -> np.ndarray:
+def values_at(model: Model, tasks: str | Owners, states: np.ndarray, allow_new: bool) -> np.ndarray:
     """`predict`, for checked states."""
-    theta = estimate_of(model, name, allow_new).theta
-    parts = (_blanked(in_runs(apply, model.features, run) @ theta, run) for run in _runs(states))
-    return np.concatenate(list(parts))
+    names, index = _owners(tasks, len(states))
+    thetas = _thetas(model, names, allow_new)
+    thetas = np.pad(thetas, ((0, power_of_two(len(thetas)) - len(thetas)), (0, 0)))
+    shared = (
+        jax.device_put((model.features, thetas))
+        if len(states) > ROWS_A_CALL
+        else (model.features, thetas)
+    )
+
+    def call(start: int) -> np.ndarray:
+        run = np.s_[start : start + ROWS_A_CALL]
+        return _blanked(in_runs(_values, shared, states[run], index[run]), states[run])
+
+    return np.concatenate(list(model.compute.run(call, range(0, len(states) or 1, ROWS_A_CALL))))
+
+
+def _thetas(model: Model, names: Sequence[str], allow_new: bool) -> np.ndarray:
+    """`estimate_of`'s θ for each task, which for most is simply the stored one."""
+    if len(names) == 1:
+        return estimate_of(model, names[0], allow_new).theta[None]
+    columns, rows = (
+        model.tasks.columns,
+        np.array([model.tasks.index.get(x, PADDING) for x in names], int),
+    )
+    thetas, status = columns.estimate.take(rows, lambda x: (x.theta, x.status))
+    own = model.tasks.take(rows, "transitions", "lag")
+    for i in np.flatnonzero(
+        ~usable(status) | (own.transitions == 0) | ((own.lag > 0) & (not model.has_prior))
+    ):
+        thetas[i] = estimate_of(model, names[int(i)], allow_new).theta
+    return thetas
+
+
+@compiled
+def _values(shared: tuple[FeatureMap, Array], obs: Array, index: Array) -> Array:
+    return (shared[0](obs) * shared[1][index]).sum(1)
 
 
 def _runs(states: np.ndarray) -> list[np.ndarray]:
@@ -245,6 +328,6 @@ def _blanked(found: np.ndarray, states: np.ndarray) -> np.ndarray:
     return np.where(blank.any(1), np.nan, found.T).T if blank.any() else found
 
 
-@jax.jit
+@compiled
 def _with_spread(features: FeatureMap, obs: Array) -> tuple[Array, Array]:
     return features(obs), features.spread(obs)

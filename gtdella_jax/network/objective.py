@@ -75,7 +75,17 @@ def loss(network: Network, batch: Batch, emphasis: Emphasis) -> Array:
 
     In logs, a task counts the same whatever its scale.
     """
-    phi, _ = network.outputs(batch.blocks.inputs, "default")
+    # One pass over both kinds of states is half as much to compile.
+    parts = batch.blocks.inputs, batch.queries
+    both, log_spread = network.outputs(
+        jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in parts]), "default"
+    )
+    cut = len(both) - batch.returns.size
+    phi, asked = (
+        x.reshape(*like.shape[:2], -1)
+        for x, like in zip((both[:cut], both[cut:]), parts, strict=True)
+    )
+    log_spread = log_spread[cut:].reshape(batch.returns.shape)
     fading = jnp.exp(-batch.ages[..., None] * network.rates[None, None]) @ network.shares
 
     def block_sums(block: Blocks, phi: Array, fading: Array) -> tuple:
@@ -86,8 +96,7 @@ def loss(network: Network, batch: Batch, emphasis: Emphasis) -> Array:
     by_window = jax.tree.map(lambda total: jnp.tensordot(batch.owners, total, 1), by_block)
     thetas = jax.vmap(lambda task: solve(network, task, network.mean).theta)(by_window)
 
-    phi, log_spread = network.outputs(batch.queries, "default")
-    squares = (jnp.einsum("wqd,wd->wq", phi, thetas) - batch.returns) ** 2 + FLOOR
+    squares = (jnp.einsum("wqd,wd->wq", asked, thetas) - batch.returns) ** 2 + FLOOR
     say = batch.counted * jnp.exp(-emphasis.certain * jax.lax.stop_gradient(log_spread))
     errors = (say * squares).sum(1) / nonzero(say.sum(1)) + FLOOR
     weights = (jax.lax.stop_gradient(errors) ** emphasis.large).at[0].multiply(emphasis.newcomer)

@@ -33,13 +33,19 @@ def joined(parts: Iterable[T]) -> T:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
-def in_runs(function: Callable[[Any, np.ndarray], T], shared: Any, obs: np.ndarray) -> T:
-    """A jitted `function(shared, obs)` on any number of rows, through a few shapes."""
+def in_runs(function: Callable[..., T], shared: Any, obs: np.ndarray, *others: np.ndarray) -> T:
+    """A jitted `function(shared, obs, *others)` on any number of rows, through a few shapes."""
 
     def call(start: int) -> T:
-        run = obs[start : start + ROWS_A_CALL]
+        run, *rest = (x[start : start + ROWS_A_CALL] for x in (obs, *others))
         spare = max(power_of_two(len(run)), _FEWEST_ROWS) - len(run)
-        found = function(shared, np.pad(run, ((0, spare), (0, 0))) if spare else run)
+        found = function(
+            shared,
+            *(
+                np.concatenate([x, np.zeros((spare, *x.shape[1:]), x.dtype)]) if spare else x
+                for x in (run, *rest)
+            ),
+        )
         return jax.tree.map(lambda x: np.asarray(x, float)[: len(run)], found)
 
     return joined(map(call, range(0, len(obs) or 1, ROWS_A_CALL)))

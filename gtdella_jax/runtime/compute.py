@@ -14,6 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 from gtdella_jax._numerics import map_present
 from gtdella_jax.errors import SettingError
 from gtdella_jax.runtime.batching import padded, runs
+from gtdella_jax.runtime.compiling import compiled
 from gtdella_jax.runtime.threads import cores, in_order
 
 J = TypeVar("J")
@@ -77,11 +78,9 @@ class Compute:
 
         return map(function, jobs) if len(jobs) < 2 else in_order(scoped, jobs, self.threads)
 
-    def over_tasks(
-        self, function: Callable[..., T], *static: Any, block: int | None = None
-    ) -> Callable[[Any, Any, Any], T]:
+    def over_tasks(self, function: Callable[..., T], *static: Any) -> Callable[[Any, Any, Any], T]:
         """`function(*static, shared, task)`, jitted and sharded, as f(shared, tasks, present)."""
-        return _over_tasks(self.chosen, function, static, block)
+        return _over_tasks(self.chosen, function, static)
 
     def each(
         self, function: Callable[..., T], shared: Any, fetch: Callable, rows: np.ndarray, d: int
@@ -114,14 +113,14 @@ def _find(device: str | None, count: int) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(maxsize=128)
-def _over_tasks(devices: tuple, function: Callable, static: tuple, block: int | None) -> Callable:
+def _over_tasks(devices: tuple, function: Callable, static: tuple) -> Callable:
     def local(shared: Any, tasks: Any, present: Any) -> Any:
-        return map_present(functools.partial(function, *static, shared), tasks, present, block)
+        return map_present(functools.partial(function, *static, shared), tasks, present)
 
     if len(devices) == 1:
-        return jax.jit(local)
+        return compiled(local)
     mesh, split = Mesh(np.array(devices), ("tasks",)), PartitionSpec("tasks")
     specs = PartitionSpec(), split, split
-    return jax.jit(
+    return compiled(
         jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
     )

@@ -1,5 +1,6 @@
-"""One fit over several processes. Each reads the same logs, and keeps its share of the tasks."""
+"""One call over several processes, each of which keeps its own tasks."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 
 from gtdella_jax.errors import LogsError
+from gtdella_jax.runtime.batching import power_of_two
 from gtdella_jax.runtime.digest import digest
 
 T = TypeVar("T")
@@ -26,6 +28,8 @@ class Team:
 
     def first(self, tree: T) -> T:
         """The first process's pytree. All must call it, with the same shapes."""
+        if self.size == 1:
+            return tree
         self.require_same([np.shape(leaf) for leaf in jax.tree.leaves(tree)])
         return jax.tree.map(lambda leaf: leaf[0], _gathered(tree))
 
@@ -35,14 +39,45 @@ class Team:
             return tree
         return jax.tree.map(lambda leaf: leaf.sum(0, leaf.dtype), _gathered(tree))
 
-    def require_same(self, job: Any) -> None:
-        """Refuse, on every process, unless all have the same job."""
-        digests = _gathered(np.frombuffer(digest(job), np.uint8))
-        if (digests != digests[0]).any():
-            raise LogsError("the hosts' logs or settings differ; give every host the same ones")
+    def mean(self, tree: T) -> T:
+        """The mean of every process's pytree, which may hold plain numbers. It is one message."""
+        if self.size == 1:
+            return tree
+        leaves, structure = jax.tree.flatten(jax.tree.map(np.asarray, tree))
+        flat = _gathered(np.concatenate([x.ravel() for x in leaves], dtype=float)).mean(0)
+        parts = np.split(flat, np.cumsum([x.size for x in leaves]))
+        return jax.tree.unflatten(
+            structure,
+            [
+                x.reshape(like.shape).astype(like.dtype)
+                for x, like in zip(parts, leaves, strict=False)
+            ],
+        )
+
+    def gather(self, data: Any) -> list[Any]:
+        """Every process's plain data, of any size."""
+        if self.size == 1:
+            return [data]
+        text = np.frombuffer(json.dumps(data).encode(), np.uint8)
+        # A few lengths are then all that the transfer is compiled for.
+        size = power_of_two(max(_gathered(np.array(len(text))).max(), 256))
+        return [
+            json.loads(x.tobytes())
+            for x in _gathered(np.pad(text, (0, size - len(text)), constant_values=ord(" ")))
+        ]
+
+    def agrees(self, job: Any) -> bool:
+        """Whether all the processes have the same job."""
+        return len(set(self.gather(digest(job).hex()))) == 1
+
+    def require_same(self, job: Any, what: str = "settings") -> None:
+        """Refuse, on every process, unless they do."""
+        if not self.agrees(job):
+            raise LogsError(f"the hosts' {what} differ; give every host the same ones")
 
 
 def _gathered(tree: T) -> T:
     from jax.experimental import multihost_utils
 
-    return multihost_utils.process_allgather(jax.tree.map(np.asarray, tree))
+    with jax.enable_x64(True):
+        return multihost_utils.process_allgather(jax.tree.map(np.asarray, tree))

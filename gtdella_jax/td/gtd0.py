@@ -21,11 +21,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
-from gtdella_jax._numerics import precise
+from gtdella_jax._numerics import precise, scan_tasks
 from gtdella_jax.td.data import Transitions, feature_difference, without_padding
-
-# On a CPU, `jax.lax.map(…, batch_size=BLOCK)` is the quickest way to `run` many tasks.
-BLOCK = 8
 
 
 class State(NamedTuple):
@@ -59,3 +56,12 @@ def step(
 def run(state: State, rows: Transitions, step_size: ScalarLike, aux_step_size: ScalarLike) -> State:
     """Learn from one task's transitions in order. `td.assess` says how it went."""
     return jax.lax.scan(lambda s, row: step(s, row, step_size, aux_step_size), state, rows)[0]
+
+
+def run_many(
+    states: State, rows: Transitions, step_size: ScalarLike, aux_step_size: ScalarLike
+) -> State:
+    """`run` on stacked tasks. On a CPU it is several times quicker than `jax.vmap(run)`."""
+    return scan_tasks(
+        lambda state, row: step(state, row, step_size, aux_step_size)[0], states, rows
+    )

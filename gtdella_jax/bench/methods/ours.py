@@ -19,7 +19,7 @@ from gtdella_jax.logs import Logs, from_arrays
 from gtdella_jax.model import Model, predict
 
 
-def _logs(tasks: Task, first: int) -> Logs:
+def as_logs(tasks: Task, first: int) -> Logs:
     """Stacked tasks, numbered from `first`."""
     rows, mask = tasks.rows, tasks.rows.mask
     owners = np.nonzero(mask)[0]
@@ -38,14 +38,16 @@ def _logs(tasks: Task, first: int) -> Logs:
 
 def _fit(model: Model | None, tasks: Task) -> Model:
     return (
-        learn.update(model, _logs(tasks, len(model.tasks))) if model else learn.fit(_logs(tasks, 0))
+        learn.update(model, as_logs(tasks, len(model.tasks)))
+        if model
+        else learn.fit(as_logs(tasks, 0))
     )
 
 
 def _adapt(model: Model, task: Task) -> np.ndarray:
     name, has_rows = len(model.tasks), bool(task.rows.mask.any())
     try:
-        model = learn.adapt(model, _logs(take(task, None), name)) if has_rows else model
+        model = learn.adapt(model, as_logs(take(task, None), name)) if has_rows else model
         return predict(model, name, task.asked, allow_new=not has_rows)
     except TaskError:
         return np.full(len(task.asked), np.nan)
@@ -60,7 +62,7 @@ def _fit_features(model: Model | None, tasks: Task, trace_decay: float) -> Model
     return (
         _fit(model, tasks)
         if model
-        else learn.fit(_logs(tasks, 0), "identity", trace_decay=trace_decay)
+        else learn.fit(as_logs(tasks, 0), "identity", trace_decay=trace_decay)
     )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,6 +16,8 @@ from gtdella_jax.learn.training.survey import Survey, scores
 from gtdella_jax.learn.training.tape import Tape
 from gtdella_jax.logs import Logs, Rows
 from gtdella_jax.runtime.batching import in_runs
+from gtdella_jax.runtime.compiling import compiled
+from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.monitor import Monitor
 from gtdella_jax.runtime.threads import serial_blas
 
@@ -31,48 +34,63 @@ Features = Callable[[np.ndarray], np.ndarray]
 
 @serial_blas()
 def learned(
-    logs: Logs, bounds: np.ndarray, seed: int, monitor: Monitor, rival: Features | None = None
+    logs: Logs,
+    bounds: np.ndarray,
+    seed: int,
+    monitor: Monitor,
+    team: Team,
+    rival: Features | None = None,
 ) -> Network | None:
-    """A network for these logs, or None if held-out rows do not show that it beats the `rival`."""
+    """A network for these logs, or None if held-out rows do not show that it beats the `rival`.
+
+    In a team, each host trains on its own rows, and every choice is made on the mean over them.
+    """
     if rival and logs.rows < _FEWEST_ROWS:
         return None
     tape = Tape.of(ordinary(logs.excerpt))
-    if rival and not tape.has_returns:
+    if rival and not all(team.gather(tape.has_returns)):
         return None
     frame = framed(logs, tape, bounds)
+    centre, scale = _pooled(team, frame.centre, frame.scale)
+    frame = dataclasses.replace(frame, centre=centre, scale=scale, waved=team.first(frame.waved))
     # Without returns, the rewards times the horizon give their size.
     ending = nonzero(1 - tape.discount[tape.real].mean())
     returns = tape.returns(0 * tape.reward) / np.maximum(tape.observed, ending)
-    level, scale = returns[tape.real].mean(), returns[tape.real].std()
+    level, scale = _pooled(team, returns[tape.real].mean(), returns[tape.real].std())
     # Equal returns, or very few, show no spread of their own.
-    scale = max(scale, abs(level) * max(1e-3, 1 / tape.real.sum())) or 1.0
+    scale = max(scale, abs(level) * max(1e-3, 1 / team.total(tape.real.sum()))) or 1.0
     reward = tape.real * (tape.reward - level * (1 - tape.discount)) / scale
     inputs = in_runs(standardised, frame, tape.obs).astype(np.float32)
     # Adam's noise is far above float32's, so training uses that whatever the model does.
     with jax.enable_x64(False):
         trainer = Trainer(
-            tape._replace(obs=inputs, reward=reward), level / scale, frame, seed, monitor
+            tape._replace(obs=inputs, reward=reward), level / scale, frame, seed, monitor, team
         )
         if rival and not trainer.survey.trials:
             return None
         findings = trainer.search()
     if rival:
         gains = _rival_scores(trainer.survey, rival(tape.obs), findings.values) - findings.scores
-        if not gains.mean() > 0:
+        if not team.mean(gains.mean()) > 0:
             return None
     with jax.enable_x64(False):
         network = trainer.settle()
-    variances, tails = calibrate(findings, tape.discount[tape.real], network.rates.any())
+    variances, tails = team.mean(calibrate(findings, tape.discount[tape.real], network.rates.any()))
     mean = scale * network.mean
     mean[1] = level / network.gains[1]
     return dataclasses.replace(
         network,
         mean=mean,
-        tasks=len(tape.starts),
+        tasks=sum(team.gather(len(tape.starts))),
         usual_error=scale**2 * network.usual_error,
         variances=scale**2 * variances,
         tails=tails,
     )
+
+
+def _pooled(team: Team, mean: Any, deviation: Any) -> tuple[Any, Any]:
+    common = team.mean(mean)
+    return common, np.sqrt(team.mean(deviation**2 + (mean - common) ** 2))
 
 
 def ordinary(tasks: list[Rows]) -> list[Rows]:
@@ -140,7 +158,7 @@ def _rival_scores(survey: Survey, phi: np.ndarray, values: np.ndarray) -> np.nda
     return np.array(found)[:, np.mean(found, 0).argmin()]
 
 
-@jax.jit
+@compiled
 def standardised(frame: Network, obs: jax.Array) -> jax.Array:
     """The network's inputs."""
     return frame.standardised(obs)

@@ -13,12 +13,16 @@ from gtdella_jax.learn.training import weights as parameters
 from gtdella_jax.learn.training.survey import Findings, Survey
 from gtdella_jax.learn.training.tape import Tape
 from gtdella_jax.learn.training.windows import Windows
+from gtdella_jax.runtime.compiling import compiled
+from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.monitor import Monitor
 
 _STEP_SIZE, _WARM_UP, _WEIGHT_DECAY = 5e-3, 20, 0.1
 _CHECK_EVERY, _PATIENCE, _MOST_STEPS = 100, 200, 2000
 # The weights that are judged and kept are an average over about the last 50 steps.
 _AVERAGING = 0.98
+# Hosts take this many steps on their own rows, and then average their weights.
+_APART = 5
 # The targets are λ-returns. They have less noise than the returns, and nearly the same mean.
 _TARGET_DECAY = 0.9
 # Steady tasks' errors are weighted nearly as in the plain squared error. Under drift a few windows
@@ -53,11 +57,9 @@ class _Run:
     emphasis: core.Emphasis
     state: _State
     findings: Findings
+    team: Team
     steps: int = 0
-
-    @property
-    def score(self) -> float:
-        return float(np.nan_to_num(self.findings.scores.mean(), nan=np.inf))
+    score: float = np.inf
 
     def advanced(self, survey: Survey, stops: np.ndarray, sizes: np.ndarray) -> "_Run":
         """After a step of each of these relative sizes, on each task's rows before its stop."""
@@ -73,8 +75,15 @@ class _Run:
                 lambda x: np.asarray(x, np.float32), self.windows.draw(targets, stops)
             )
             state = _step(state, frame, batch, np.array([*pace, *self.emphasis], np.float32))
+            state = state if (step + 1) % _APART else self.team.mean(state)
         run = dataclasses.replace(self, state=state, steps=self.steps + len(sizes))
-        return dataclasses.replace(run, findings=survey.run(run.network))
+        found = survey.run(run.network)
+        score, usual = self.team.mean(
+            (np.nan_to_num(found.scores.mean(), nan=np.inf), found.usual_error)
+        )
+        return dataclasses.replace(
+            run, findings=found._replace(usual_error=float(usual)), score=float(score)
+        )
 
     @property
     def network(self) -> Network:
@@ -92,22 +101,31 @@ class Trainer:
     """
 
     def __init__(
-        self, tape: Tape, level: float, frame: Network, seed: int, monitor: Monitor
+        self, tape: Tape, level: float, frame: Network, seed: int, monitor: Monitor, team: Team
     ) -> None:
         self.survey, self._monitor = Survey(tape), monitor
+        facts = (
+            bool(self.survey.trials),
+            tape.moves,
+            bool(tape.discount.max() == 1),
+            int(tape.real.sum()),
+        )
+        judged, moves, undiscounted, rows = zip(*team.gather(facts), strict=True)
+        self.survey.trials, self._rows = self.survey.trials * all(judged), sum(rows)
         numeric, nothing = len(frame.low), Findings(np.zeros(len(tape.real)), 1.0, None)
         weights = parameters.start(len(frame.waved), tape.obs.shape[1], seed)
         state = _State(weights, weights, jax.tree.map(np.asarray, _begin(weights)))
         # Where the states alone do not show drift, both assumptions race on the held-out rows.
-        assumptions = [True] if tape.moves else [False, True] if self.survey.trials else [False]
-        rest = _UNDISCOUNTED if tape.discount.max() == 1 else _DISCOUNTED
+        assumptions = [True] if any(moves) else [False, True] if self.survey.trials else [False]
+        rest = _UNDISCOUNTED if any(undiscounted) else _DISCOUNTED
         self._runs = [
             _Run(
                 dataclasses.replace(frame, rates=np.full(2, float(drifts))),
-                Windows(tape, level, numeric, drifts, seed),
+                Windows(tape, level, numeric, drifts, seed + team.index),
                 core.Emphasis(0.0 if drifts else _STEADY_EMPHASIS, *rest),
                 state,
                 nothing,
+                team,
             )
             for drifts in assumptions
         ]
@@ -121,7 +139,7 @@ class Trainer:
             runs = [run.advanced(self.survey, cuts, np.ones(_CHECK_EVERY)) for run in runs]
         best = run = min(runs, key=lambda run: run.score)
         # With no returns to stop by, small logs get few steps, so as not to be learned by heart.
-        most = _MOST_STEPS if self.survey.trials else min(_MOST_STEPS, tape.real.sum() // 4)
+        most = _MOST_STEPS if self.survey.trials else min(_MOST_STEPS, self._rows // 4)
         while run.steps < min(most, best.steps + max(_PATIENCE, best.steps // 2)):
             self._monitor.reached(run.steps, None)
             run = run.advanced(self.survey, cuts, np.ones(_CHECK_EVERY))
@@ -140,7 +158,7 @@ class Trainer:
         return run.network
 
 
-@jax.jit
+@compiled
 def _step(state: _State, frame: Network, batch: core.Batch, settings: jax.Array) -> _State:
     size, averaging, emphasis = settings[0], settings[1], core.Emphasis(*settings[2:])
     slopes = jax.grad(lambda x: core.loss(parameters.network(frame, x), batch, emphasis))(
@@ -153,4 +171,4 @@ def _step(state: _State, frame: Network, batch: core.Batch, settings: jax.Array)
     )
 
 
-_begin, _network = jax.jit(_OPTIMIZER.init), jax.jit(parameters.network)
+_begin, _network = compiled(_OPTIMIZER.init), compiled(parameters.network)

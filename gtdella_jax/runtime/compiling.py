@@ -1,0 +1,46 @@
+"""Compiling quickly, for a first call spends most of its time in XLA."""
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from gtdella_jax._numerics import on_cpu
+
+# On a CPU these cut the compile time by up to two thirds, and our programs run no slower. Only
+# JAX 0.10 has the older emitters.
+_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version__.startswith("0.10."):
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# XLA:CPU compiles a loop to one kernel only if its body touches fewer bytes than this.
+_SMALL_LOOPS, _LOOP_BYTES = "xla_cpu_small_while_loop_byte_threshold", 65536
+_EXTRA = "--xla_backend_extra_options="
+
+
+def tune_xla() -> None:
+    """Add to `XLA_FLAGS` what makes a CPU's long loops of small steps several times quicker.
+
+    The commands do this. In Python, call it before JAX's first computation.
+    """
+    flags = os.environ.get("XLA_FLAGS", "")
+    if _SMALL_LOOPS not in flags:
+        # XLA would keep only the last of two such flags, so ours joins the user's list.
+        flags, joined = re.subn(_EXTRA, f"{_EXTRA}{_SMALL_LOOPS}={_LOOP_BYTES},", flags)
+        ours = "" if joined else f"{_EXTRA}{_SMALL_LOOPS}={_LOOP_BYTES}"
+        os.environ["XLA_FLAGS"] = f"{flags} {ours}".strip()
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit` for a whole program, which nothing else traces. The user's `XLA_FLAGS` win."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    options = {name: value for name, value in _OPTIONS.items() if name not in flags}
+    programs = jax.jit(function), jax.jit(function, compiler_options=options)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        return programs[on_cpu()](*args)
+
+    return call
