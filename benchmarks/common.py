@@ -68,7 +68,7 @@ def planted(tasks: int, rows: int, d: int, k: int) -> tuple[np.ndarray, tuple]:
 
 
 def in_parts(function: Callable, tasks: object, size: int) -> Callable:
-    """A function of stacked tasks that are on the device. A CPU's cores each take `size` at a time."""
+    """A function of stacked tasks on the device. A CPU's cores each take `size` at a time."""
     compute, count, program = Compute(), len(jax.tree.leaves(tasks)[0]), compiled(function)
     size = size if compute.chosen[0].platform == "cpu" else count
     parts = [jax.device_put(take(tasks, np.s_[i : i + size])) for i in range(0, count, size)]

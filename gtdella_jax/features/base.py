@@ -34,9 +34,9 @@ class FeatureMap(abc.ABC):
     def size(self, obs_dim: int) -> int:
         """The number of features, d."""
 
-    def spread(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows"]:
-        """How the variance of the returns changes with the state, up to a task's own factor."""
-        return jnp.ones_like(obs[..., 0])
+    def with_spread(self, obs: Float[Array, "*rows obs_dim"]) -> tuple[Array, Array]:
+        """φ, and how the returns' variance changes with the state, up to a task's own factor."""
+        return self(obs), jnp.ones_like(obs[..., 0])
 
     def gram(
         self, obs: Float[Array, "rows obs_dim"], weight: Float[Array, " rows"]

@@ -66,8 +66,9 @@ class Network(FeatureMap):
     def apply(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows d"]:
         return self.outputs(self.standardised(obs))[0]
 
-    def spread(self, obs: Float[Array, "*rows obs_dim"]) -> Float[Array, "*rows"]:
-        return jnp.exp(self.outputs(self.standardised(obs))[1])
+    def with_spread(self, obs: Float[Array, "*rows obs_dim"]) -> tuple[Array, Array]:
+        phi, log_spread = self.outputs(self.standardised(obs))
+        return phi, jnp.exp(log_spread)
 
     def size(self, obs_dim: int) -> int:
         return len(self.mean)
@@ -96,8 +97,8 @@ class Network(FeatureMap):
             return jnp.matmul(joined, weights[:-1], precision=precision) + weights[-1:]
 
         squashed = jnp.arcsinh(inputs)
-        phases = squashed[:, jnp.asarray(self.waved).astype(int), None] * frequencies[None]
-        phases = phases.reshape(len(inputs), frequencies.size)
+        waved = jnp.repeat(jnp.asarray(self.waved).astype(int), frequencies.shape[1])
+        phases = squashed[:, waved] * frequencies.reshape(1, -1)
         loudness = jnp.exp(jnp.asarray(self.loudness, dtype)).reshape(1, -1)
         waves = (loudness * wave for wave in sin_cos(phases))
         hidden = jax.nn.silu(layer(self.second, jax.nn.silu(layer(self.first, squashed, *waves))))

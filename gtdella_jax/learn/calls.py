@@ -82,7 +82,7 @@ def fit(
             `solver`, which finds each α: "exact", "gtd0", "descent", an Optax optimiser, or
             `GTD0(...)` or `Descent(...)`;
             `gradient_term`, False to expand J without its gradient, as the paper does;
-            `revisit`, True to code the earlier tasks again whenever the library grows by a fifth.
+            `revisit`, True to code the earlier tasks again whenever the library grows by half.
 
     >>> import gtdella_jax as gj
     >>> state = [[1, 0, 0, 0]]

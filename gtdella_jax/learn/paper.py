@@ -27,7 +27,7 @@ from gtdella_jax.status import usable
 
 # `revisit` goes over all the tasks when the library has grown by this factor, so that an update's
 # cost does not grow with it on average.
-_GROWTH = 1.2
+_GROWTH = 1.5
 
 
 class _Coding(NamedTuple):

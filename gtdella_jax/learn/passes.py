@@ -69,7 +69,7 @@ def fold(
     Long tasks are cut into runs, and runs are grouped by length, rounded up to a power of two.
     So a long task costs the others no padding, and there are at most nine shapes to compile.
     """
-    advance = model.compute.over_tasks(_advance, model.trace_decay, how.step)
+    advance = model.compute.over_tasks(_advance, model.trace_decay, how.step, over_rows=True)
     traces = np.zeros((len(names), model.d), model.compute.dtype) if model.trace_decay else None
     carried, place = (states, traces), {name: i for i, name in enumerate(names)}
 
@@ -118,7 +118,8 @@ def _advance(
     task: tuple[Any, Rows, Array],
 ) -> Any:
     (features, fading), ((state, trace), rows, mask) = shared, task
-    phi, next_phi = features(rows.obs), features(rows.next_obs)
+    obs = jnp.asarray(rows.obs)
+    (phi, spread), next_phi = features.with_spread(obs), features(rows.next_obs)
     data = td.transitions(
         phi, rows.reward, next_phi, rows.discount, ratio=rows.ratio, follows=rows.follows, mask=mask
     )
@@ -130,7 +131,4 @@ def _advance(
             jnp.exp(-fading * data.counts.sum()),
             data._replace(weight=jnp.exp(-fading * td.ages(data))),
         )
-    obs = jnp.asarray(rows.obs)
-    return step(
-        state, Run(data, kept, features, features.spread(obs), features.gram(obs, data.counts))
-    ), trace
+    return step(state, Run(data, kept, features, spread, features.gram(obs, data.counts))), trace

@@ -19,7 +19,7 @@ from gtdella_jax.logs.names import task_id, task_ids
 from gtdella_jax.model.model import Model, on_model
 from gtdella_jax.model.store import Estimate
 from gtdella_jax.runtime.batching import PADDING, ROWS_A_CALL, in_runs, power_of_two, runs
-from gtdella_jax.runtime.compiling import compiled
+from gtdella_jax.runtime.compiling import compiled_over_rows
 from gtdella_jax.status import Status, usable
 
 
@@ -313,7 +313,7 @@ def _thetas(model: Model, names: Sequence[str], allow_new: bool) -> np.ndarray:
     return thetas
 
 
-@compiled
+@compiled_over_rows
 def _values(shared: tuple[FeatureMap, Array], obs: Array, index: Array) -> Array:
     return (shared[0](obs) * shared[1][index]).sum(1)
 
@@ -328,6 +328,6 @@ def _blanked(found: np.ndarray, states: np.ndarray) -> np.ndarray:
     return np.where(blank.any(1), np.nan, found.T).T if blank.any() else found
 
 
-@compiled
+@compiled_over_rows
 def _with_spread(features: FeatureMap, obs: Array) -> tuple[Array, Array]:
-    return features(obs), features.spread(obs)
+    return features.with_spread(obs)

@@ -10,11 +10,10 @@ import jax
 
 from gtdella_jax._numerics import on_cpu
 
-# On a CPU these cut the compile time by up to two thirds, and our programs run no slower. Only
-# JAX 0.10 has the older emitters.
+# On a CPU this cuts the compile time by two fifths, and our programs run no slower.
 _OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
-if jax.__version__.startswith("0.10."):
-    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# JAX 0.10's older emitters halve it again, but are slower on the features of many rows.
+_FOR_ALGEBRA = {"xla_cpu_use_fusion_emitters": False} if jax.__version__.startswith("0.10.") else {}
 # XLA:CPU compiles a loop to one kernel only if its body touches fewer bytes than this.
 _SMALL_LOOPS, _LOOP_BYTES = "xla_cpu_small_while_loop_byte_threshold", 65536
 _EXTRA = "--xla_backend_extra_options="
@@ -33,10 +32,11 @@ def tune_xla() -> None:
         os.environ["XLA_FLAGS"] = f"{flags} {ours}".strip()
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], over_rows: bool = False) -> Callable[..., Any]:
     """`jax.jit` for a whole program, which nothing else traces. The user's `XLA_FLAGS` win."""
     flags = os.environ.get("XLA_FLAGS", "")
-    options = {name: value for name, value in _OPTIONS.items() if name not in flags}
+    options = _OPTIONS if over_rows else _OPTIONS | _FOR_ALGEBRA
+    options = {name: value for name, value in options.items() if name not in flags}
     programs = jax.jit(function), jax.jit(function, compiler_options=options)
 
     @functools.wraps(function)
@@ -44,3 +44,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         return programs[on_cpu()](*args)
 
     return call
+
+
+def compiled_over_rows(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`compiled`, for a program whose work is mostly features."""
+    return compiled(function, over_rows=True)

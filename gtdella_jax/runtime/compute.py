@@ -78,9 +78,11 @@ class Compute:
 
         return map(function, jobs) if len(jobs) < 2 else in_order(scoped, jobs, self.threads)
 
-    def over_tasks(self, function: Callable[..., T], *static: Any) -> Callable[[Any, Any, Any], T]:
+    def over_tasks(
+        self, function: Callable[..., T], *static: Any, over_rows: bool = False
+    ) -> Callable[[Any, Any, Any], T]:
         """`function(*static, shared, task)`, jitted and sharded, as f(shared, tasks, present)."""
-        return _over_tasks(self.chosen, function, static)
+        return _over_tasks(self.chosen, function, static, over_rows)
 
     def each(
         self, function: Callable[..., T], shared: Any, fetch: Callable, rows: np.ndarray, d: int
@@ -113,14 +115,14 @@ def _find(device: str | None, count: int) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(maxsize=128)
-def _over_tasks(devices: tuple, function: Callable, static: tuple) -> Callable:
+def _over_tasks(devices: tuple, function: Callable, static: tuple, over_rows: bool) -> Callable:
     def local(shared: Any, tasks: Any, present: Any) -> Any:
         return map_present(functools.partial(function, *static, shared), tasks, present)
 
     if len(devices) == 1:
-        return compiled(local)
+        return compiled(local, over_rows)
     mesh, split = Mesh(np.array(devices), ("tasks",)), PartitionSpec("tasks")
     specs = PartitionSpec(), split, split
     return compiled(
-        jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
+        jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False), over_rows
     )

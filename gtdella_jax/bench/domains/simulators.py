@@ -35,6 +35,7 @@ class _InJax(Domain):
         """A task and its truth. With no rollouts, that need not be known."""
 
     def draw(self, sizes: Sizes, seed: int, tuning: bool, revisit: bool) -> Trial:
+        self.width()  # which settles the features before they are traced
         keys = seed, int(tuning)
         known = sizes.test_tasks * revisit
         old, old_truth = self._drawn(sizes.train_tasks, sizes.train_rows, known, sizes, (*keys, 0))

@@ -15,7 +15,7 @@ from gtdella_jax.learn.training.tape import BLOCK, Tape
 from gtdella_jax.learn.training.windows import AHEAD
 from gtdella_jax.network.objective import FLOOR, Blocks
 from gtdella_jax.runtime.batching import joined, padded, runs
-from gtdella_jax.runtime.compiling import compiled
+from gtdella_jax.runtime.compiling import compiled, compiled_over_rows
 
 _BLOCKS_A_CALL, _WINDOWS_A_CALL = 128, 64
 # The rows that a held-out task is given, in blocks; and all that it has, at these shares of it.
@@ -173,7 +173,7 @@ def scores(trial: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> np.nda
     return np.log(np.bincount(trial, weights * errors**2) / np.bincount(trial, weights) + FLOOR)
 
 
-@compiled
+@compiled_over_rows
 def _sum_blocks(network: Network, blocks: Blocks) -> tuple[core.Sums, Array, Array]:
     phi, log_spread = network.outputs(blocks.inputs)
     spread, d = jnp.exp(log_spread[:, :-1]), phi.shape[-1]
