@@ -1,23 +1,28 @@
-"""The GPU checks: agreement with the CPU in float64, then timing up to 100,000 tasks.
+"""The GPU checks: agreement with the CPU, then times. With no GPU, it counts what one would do.
 
-    python -m benchmarks.gpu [--most-tasks N] [--device cpu]
+    python -m benchmarks.gpu [--most-tasks N] [--minutes M] [--device cpu]
 
-Without a GPU it skips. `--device cpu` rehearses it there.
+`--device cpu` rehearses the checks there.
 """
 
 import argparse
 import functools
 import sys
+import time
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import gtdella_jax as gj
+from benchmarks import counting
 from benchmarks.common import as_logs, planted
+from benchmarks.learned import drifting
 from benchmarks.timing import machine, timed
 from gtdella_jax import td
 from gtdella_jax._numerics import map_present
+from gtdella_jax.runtime.compiling import compiled
 from gtdella_jax.runtime.compute import Compute
 
 ROWS, D, SLAB = 1000, 36, 1000
@@ -41,7 +46,17 @@ def agrees(device: str) -> bool:
             gap = np.linalg.norm(found - expected) / np.linalg.norm(expected)
             print(f"{method}, {dtype}: differs from the CPU by {gap:.1e} (at most {tolerance:.0e})")
             passed &= bool(gap <= tolerance)
-    return passed
+
+    # Training amplifies rounding, so networks are compared by their values, and loosely.
+    obs, reward, next_obs = drifting(30, 200, 4)
+    logs, tasks = as_logs(obs, reward, next_obs), np.arange(6000) // 200
+    found, expected = (
+        gj.predict(gj.fit(logs, "network", device=x), tasks, np.concatenate(obs))
+        for x in (device, "cpu")
+    )
+    gap = np.std(found - expected) / np.std(expected)
+    print(f"network: differs from the CPU by {gap:.1e} (at most 0.3)")
+    return passed and bool(gap <= 0.3)
 
 
 def peaks() -> tuple[float, float]:
@@ -79,35 +94,80 @@ def time_moments(counts: list[int]) -> None:
         )
 
 
-def time_fits(device: str, counts: list[int]) -> None:
-    """A whole default fit, from logs on the host."""
-    for tasks in counts:
-        obs, next_obs = np.random.default_rng(0).random((2, tasks, 100, 2))
-        fit = functools.partial(gj.fit, as_logs(obs, obs[..., 0], next_obs), "rbf:6")
-        repeats = int(tasks == counts[0])  # later sizes reuse its compilations
-        ours, host = (
-            timed(functools.partial(fit, device=x), repeats).seconds for x in (device, "cpu")
+def workloads(device: str | None) -> dict[str, Callable[[], object]]:
+    """Whole calls, from data on the host."""
+    data, (_, given) = drifting(1030, 200, 4), planted(1000, 200, D, 5)
+    old, new = as_logs(*(x[:30] for x in data)), as_logs(*(x[30:] for x in data), first=30)
+    network = functools.cache(lambda: gj.fit(old, "network", device=device))
+    tasks, obs, linear = np.arange(10**6) % 30, np.resize(data[0], (10**6, 4)), as_logs(*given)
+    learner = td.learners.tdrc(0.05)
+    learn = compiled(
+        jax.vmap(lambda *x: learner.run(learner.init(x[0][0]), td.transitions(*x, 0.9)).theta)
+    )
+
+    def learners() -> object:
+        with Compute(device).scope():
+            return np.asarray(learn(*given))
+
+    sizes = {"seeds": 4, "tuning_seeds": 4, "rows": 500, "train_rows": 500}
+    return {
+        "Training a network, 30 tasks": lambda: (network.cache_clear(), network()),
+        "`adapt` on it, 1,000 tasks": lambda: gj.adapt(network(), new),
+        "`predict` on it, 10⁶ states": lambda: gj.predict(network(), tasks, obs),
+        "`fit` on given features, 1,000 tasks": lambda: gj.fit(linear, "identity", device=device),
+        "The paper's method, 1,000 tasks": lambda: gj.fit(
+            linear, "identity", method="paper", device=device
+        ),
+        "TDRC, 1,000 tasks of 200 rows": learners,
+        "`compare`, 3 methods, 8 seeds": lambda: gj.compare(
+            "random-mdp", "tdrc,lstd-pool,paper", device=device, **sizes
+        ),
+    }
+
+
+def time_calls(device: str, deadline: float) -> None:
+    """Each against the host's own CPU."""
+    for (name, ours), host in zip(
+        workloads(device).items(), workloads("cpu").values(), strict=True
+    ):
+        if time.monotonic() > deadline:
+            print(f"{name}: skipped, for the time is up")
+            continue
+        first, second = timed(ours, 1), timed(host, 1)
+        speed = f"{second.seconds / first.seconds:.1f}× the host's CPU"
+        print(
+            f"{name}: {first.seconds:.2f} s and {first.first_extra:.0f} s to compile, {speed}",
+            flush=True,
         )
-        print(f"fit, {tasks:,} tasks × 100 rows: {ours:.1f} s, {host / ours:.1f}× the host's CPU")
+
+
+def count_calls() -> None:
+    print("| Work | Programs run | MB sent | MB returned | Steps of fixed loops | Open loops |")
+    with counting.as_on_a_gpu():
+        for name, work in workloads("cpu").items():
+            print(f"| {name} |", *(f"{x:,.0f} |" for x in counting.counted(work)), flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="gpu")
     parser.add_argument("--most-tasks", type=int, default=100_000)
+    parser.add_argument("--minutes", type=float, default=8, help="No new work starts after this.")
     args = parser.parse_args()
+    deadline = time.monotonic() + 60 * args.minutes
+    gj.tune_xla()
     try:
         Compute(args.device)
     except gj.SettingError as error:
-        print(f"Skipped: {error}")
-        return
+        print(f"Counting only: {error}")
+        return count_calls()
+
     print(machine())
     passed = agrees(args.device)
-    counts = [count for count in (1000, 10_000, 100_000) if count <= args.most_tasks]
-    for dtype in TOLERANCES:
+    time_calls(args.device, deadline)
+    for dtype in (x for x in TOLERANCES if time.monotonic() < deadline):
         with Compute(args.device, dtype=dtype).scope():
-            time_moments(counts)
-    time_fits(args.device, counts)
+            time_moments([count for count in (1000, 10_000, 100_000) if count <= args.most_tasks])
     sys.exit(not passed)
 
 

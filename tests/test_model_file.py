@@ -95,5 +95,13 @@ def test_files_of_every_released_format_open_whole_and_go_on(path):
     model, values = gj.load_model(path), json.loads((MODELS / "values.json").read_text())[path.stem]
     assert list(model.tasks) == list(values)
     assert_allclose(gj.parameters(model).theta, list(values.values()), rtol=1e-6)
+    if model.kept:
+        assert gj.control.act(model, 1, EYE[:2, :2]).tolist() == [3, 7]
+        assert [len(rows.reward) for rows in model.kept.values()] == [200] * 2
+        return
     updated = gj.update(model, related_logs(np.random.default_rng(5), [1, 20]))
-    assert_allclose(gj.parameters(updated, [1, 20]).theta, true_weights([1, 20]), atol=0.1)
+    if str(model.features) == "network":
+        assert_allclose(gj.predict(model, 1, EYE), np.load(path.with_suffix(".npy")), rtol=1e-9)
+        assert np.isfinite(gj.interval(updated, 20, EYE)).all()
+    else:
+        assert_allclose(gj.parameters(updated, [1, 20]).theta, true_weights([1, 20]), atol=0.1)

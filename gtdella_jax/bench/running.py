@@ -139,9 +139,12 @@ class Bench:
         with compute.scope(), warnings.catch_warnings():
             for kind in (Notice, TaskWarning):
                 warnings.simplefilter("ignore", kind)
-            on_cpu = compute.chosen[0].platform == "cpu"
-            width = 1 if on_cpu else max(_GPU_NUMBERS // self._numbers(source), 1)
-            size = max(compute.threads, compute.devices) if on_cpu else min(width, _GPU_SEEDS)
+            width = 1 if compute.is_cpu else max(_GPU_NUMBERS // self._numbers(source), 1)
+            size = (
+                max(compute.threads, compute.devices)
+                if compute.is_cpu
+                else min(width, _GPU_SEEDS, len(seeds))
+            )
             for first in range(0, len(waiting), size):
                 group = waiting[first : first + size]
                 trials = self._drawn(

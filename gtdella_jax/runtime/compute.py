@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from gtdella_jax._numerics import map_present
+from gtdella_jax._numerics import map_present, on_cpu
 from gtdella_jax.errors import SettingError
 from gtdella_jax.runtime.batching import padded, runs
 from gtdella_jax.runtime.compiling import compiled
@@ -54,6 +54,12 @@ class Compute:
         return _find(self.device, self.devices)
 
     @property
+    def is_cpu(self) -> bool:
+        """Whether small batches suit it."""
+        with self.scope():
+            return on_cpu()
+
+    @property
     def threads(self) -> int:
         """How many calls run at once."""
         return 1 if self.devices > 1 else min(cores(), _MOST_THREADS)
@@ -66,7 +72,7 @@ class Compute:
 
     def capacity(self, d: int) -> int:
         """The tasks in one call, so that each of their d × d matrices takes a few megabytes."""
-        room = 1 if self.chosen[0].platform == "cpu" else 16
+        room = 1 if self.is_cpu else 16
         return int(np.clip(room * _BATCH_NUMBERS // d**2, 1, room * 64)) * self.devices
 
     def run(self, function: Callable[[J], T], jobs: Sequence[J]) -> Iterator[T]:
