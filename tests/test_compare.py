@@ -33,9 +33,10 @@ flat = bench.Method(lambda _, task, level: np.full(len(task.asked), level), grid
 
 
 @pytest.fixture(autouse=True)
-def _no_figures(request, monkeypatch):
+def _no_figures(monkeypatch):
     """Drawing is most of a small study's time. The walk-through in the docs draws them."""
-    monkeypatch.setattr(figures, "save", lambda *_: None)
+    for name in ("curves", "sensitivity", "summary", "save"):
+        monkeypatch.setattr(figures, name, lambda *_: None)
 
 
 def write(text):
@@ -97,6 +98,15 @@ def test_a_folder_is_extended_fed_back_and_refuses_what_has_changed(run, monkeyp
     ):
         assert part in refusal
     assert "mine:learner" not in refusal
+
+
+def test_a_method_that_crashed_can_be_mended_in_the_same_folder():
+    study = SIZES | {"seeds": 1, "out": "folder"}
+    gj.compare("boyan", {"sound": Method(lambda *_: np.ones(12))}, **study)
+    with pytest.raises(gj.SettingError, match="one value for each of a task's 12"):
+        gj.compare("boyan", {"mine": Method(lambda *_: 0.0)}, **study | {"seeds": 50})
+    found = gj.compare("boyan", {"mine": Method(lambda *_: np.zeros(12))}, **study)
+    assert (found.study.seeds, found.summary[0].jumpstart.value) == ([0], 0)
 
 
 def test_errors_are_from_the_true_values_and_ratios_correct_the_behaviour():

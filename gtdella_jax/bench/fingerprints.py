@@ -17,6 +17,7 @@ _INSTALLED = (
     *(sysconfig.get_path(x) for x in ("stdlib", "purelib", "platlib")),
     str(Path(__file__).parents[1]),
 )
+_SETTINGS = str, int, float, tuple, np.ndarray
 
 
 def fingerprint(value: Any) -> str:
@@ -68,13 +69,13 @@ def _parts(value: Any) -> Any:
             )
     if hasattr(value, "__wrapped__"):
         return [value.__wrapped__]
-    # An installed library's objects may hold locks and caches. Only their plain records are read.
-    readable = _is_users(type(value).__module__) or hasattr(value, "__dataclass_fields__")
-    return (
-        type(value),
-        getattr(value, "__name__", None),
-        getattr(value, "__dict__", None) if readable else None,
-    )
+    if hasattr(value, "to_numpy"):
+        return [value.to_numpy()]
+    state = getattr(value, "__dict__", {})
+    if not (_is_users(type(value).__module__) or hasattr(value, "__dataclass_fields__")):
+        # An installed library's object may hold locks and caches, so only its settings are read.
+        state = {k: x for k, x in state.items() if k.strip("_") == k and isinstance(x, _SETTINGS)}
+    return type(value), getattr(value, "__name__", None), state
 
 
 def _function(function: types.FunctionType) -> list:

@@ -1,6 +1,7 @@
 """A study's folder. Each run is kept under a hash of all that it was computed from."""
 
 import dataclasses
+import itertools
 import json
 import platform
 import re
@@ -41,6 +42,29 @@ class Folder:
         ]
         if not self._code and any((path / name).exists() for name in ours):
             raise SettingError(f"{path} holds other results; use another folder")
+        if self._code:
+            self._drop_unrun()
+
+    def _drop_unrun(self) -> None:
+        """Forget what was asked for but never ran, such as a method that crashed."""
+        assert self.path
+        saved, files = self._saved, [x.name for x in self.path.glob("runs/*.json")]
+        kept, seeds = {"study", "software"}, set[int]()
+        owners = (
+            [x.partition(" ")[2] for x in self._code if x.startswith(kind)]
+            for kind in ("domain", "method")
+        )
+        for domain, method in itertools.product(*owners):
+            stem = self._file(domain, method, "").stem
+            runs = [x[len(stem) : -len(".json")] for x in files if x.startswith(stem)]
+            kept |= {f"domain {domain}", f"method {method}"} if runs else set()
+            seeds |= {int(x[4:]) for x in runs if re.fullmatch(r"seed\d+", x)}
+        self._code = {name: x for name, x in self._code.items() if name in kept and files}
+        for kind in ("domain", "method"):
+            saved[f"{kind}s"] = {
+                name: x for name, x in saved[f"{kind}s"].items() if f"{kind} {name}" in kept
+            }
+        saved["seeds"] = [seed for seed in saved["seeds"] if seed in seeds]
 
     def extended(self, study: Study) -> Study:
         """The study with the seeds, methods, domains and grids that the folder already has."""
@@ -75,7 +99,7 @@ class Folder:
         if (changes := list(_changes(self._code, code))) and not replace:
             raise SettingError(
                 f"{self.path} holds runs with other settings: {'; '.join(changes)}. Use another "
-                f"folder, or ask to replace them"
+                f"folder, or ask to replace them with --replace"
             )
         self._code |= code
         if self.path:

@@ -47,12 +47,13 @@ def compare(
         methods: Names, a `Method`, or a function for `online`; likewise. By default, all that suit.
         out: A folder for the tables, the figures and every run. A study that is run there again
             resumes, and new seeds, methods or domains are added to it.
-        replace: Run again whatever has changed since it was saved there, and do not refuse.
+        replace: Put this study in place of the folder's. Runs that are still the same are reused.
         device, devices, monitor: As for `fit`.
         **settings: The rest of `Study`, such as `seeds`, `rows` and `grids`.
     """
     folder = Folder(None if out is None else Path(out).expanduser())
-    study = folder.extended(Study.of({"domains": domains, "methods": methods} | settings))
+    study = Study.of({"domains": domains, "methods": methods} | settings)
+    study = study if replace else folder.extended(study)
     bench = Bench(
         study, Compute(device, devices, study.dtype), folder, monitor or Monitor(), replace
     )

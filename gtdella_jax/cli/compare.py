@@ -73,7 +73,10 @@ def compare(
     ] = None,
     grid: Grids = None,
     replace: Annotated[
-        bool, Option("--replace", help="Run again whatever has changed since the folder saved it.")
+        bool,
+        Option(
+            "--replace", help="Put this study in place of the folder's, reusing what is the same."
+        ),
     ] = False,
     device: options.Device = None,
     devices: options.Devices = 1,

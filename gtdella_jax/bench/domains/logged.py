@@ -42,8 +42,8 @@ class Logged(Domain):
 
     def draw(self, sizes: Sizes, seed: int, tuning: bool, revisit: bool) -> Trial:
         logs, rng = self._early if tuning else self.logs, np.random.default_rng([seed, tuning])
-        first, last = (_before(logs, share) for share in (_FIRST, _LAST))
-        stops, extents = _before(logs, rng.uniform(_FIRST, _LAST)), logs.census.tasks
+        first, last = (self._before(logs, share) for share in (_FIRST, _LAST))
+        stops, extents = self._before(logs, rng.uniform(_FIRST, _LAST)), logs.census.tasks
         names = rng.permutation(
             [x for x in extents if first[x] and last[x] < extents[x].visit.rows]
         ).tolist()
@@ -89,7 +89,7 @@ class Logged(Domain):
 
     @functools.cached_property
     def _early(self) -> Logs:
-        stops = _before(self.logs, _FIRST)
+        stops = self._before(self.logs, _FIRST)
         return parts.select(self.logs, {x: [parts.Span(x, 0, stop)] for x, stop in stops.items()})
 
     @functools.cached_property
@@ -102,6 +102,5 @@ class Logged(Domain):
         words = [obs[:, j, None] == list(labels[j]) for j in labels]
         return np.hstack([np.delete(obs, list(labels), 1), *words])
 
-
-def _before(logs: Logs, share: float) -> dict[str, int]:
-    return futures.rows_before(logs, share, next(iter(logs)).rows.time is not None)
+    def _before(self, logs: Logs, share: float) -> dict[str, int]:
+        return futures.rows_before(logs, share, bool(self.logs.clocks))

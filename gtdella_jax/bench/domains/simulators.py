@@ -60,6 +60,7 @@ def _batch(domain: _InJax, rows: int, keys: tuple, places: Array, rollouts: Arra
     family = jax.random.fold_in(jax.random.key(keys[0]), keys[1])
 
     def one(task: tuple[Array, Array]) -> tuple[Task, Truth]:
+        # A family splits its own key, which gives the same keys as folding in small numbers.
         key = jax.random.fold_in(family, 1000 + 2 * task[0] + keys[2])
         return domain.one(rows, task[1], family, key)
 
