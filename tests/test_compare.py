@@ -212,10 +212,11 @@ def test_logs_are_scored_on_the_returns_that_followed_and_tuned_on_their_first_h
 @pytest.mark.experiment
 def test_every_kind_of_sharing_gives_a_jumpstart(run):
     write(MINE)
-    methods = "tdrc,tdrc+library,pooled,lstd-pool,returns,embedding,meta,shrinkage,default"
+    methods = "tdrc,tdrc+library,pooled,lstd-pool,returns,embedding,meta,shrinkage"
+    grids = "--grid steps=400 --grid tuning_step_size=0.02"
     code, out, err = run(
         f"compare mine:DRIFT --methods {methods} {SMALL} --budget 1 --seeds 1 --train-rows "
-        f"3000 --json"
+        f"3000 {grids} --json"
     )
     assert code == 0, err
     alone, *shared = json.loads(out)["methods"]

@@ -14,7 +14,7 @@ import optax
 from jax import Array
 
 from gtdella_jax._numerics import nonzero, take
-from gtdella_jax.bench.protocol import Between, Method, Task
+from gtdella_jax.bench.protocol import Method, Task
 
 WIDTH, EMBEDDING, _AHEAD = 64, 8, 16
 _BATCH, _TUNING_STEPS, _TUNING_BATCH = 128, 60, 32
@@ -198,10 +198,11 @@ def fine_tuned(
     )
 
 
-# Few steps are an early stop, which small or noisy logs need.
+# Few steps are an early stop, which small or noisy logs need. The best of both settings differs so
+# much between domains that a share of the usual budget would be too coarse.
 _GRID: dict[str, Any] = {
-    "tuning_step_size": Between(3e-3, 0.12),
-    "steps": Between(250, 20_000),
+    "tuning_step_size": [0.0005, 0.003, 0.019, 0.12, 0.6],
+    "steps": [250.0, 1080.0, 4640.0, 20_000.0],
     "step_size": [0.01],
 }
 METHODS = {
