@@ -20,8 +20,6 @@ from gtdella_jax.status import Status, flag
 DENSE = 256
 # The iteration stops when what is left to gain is this share of the objective.
 TOLERANCE = 1e-6
-# Up to this many tasks for each column, the system's diagonal blocks are the better preconditioner.
-_EARLY = 1.25
 _MAX_STEPS = 2000
 _STEPS_PER_REFRESH = 100
 # The solution, the residual, the direction, about what is left to gain, and the steps taken.
@@ -126,8 +124,9 @@ def _iterated(
         block = sums.gram[place] + jnp.tensordot(block_weights(pending)[:, place], metrics, 1)
         return _lapack.inverse_factor(still(block + jnp.diag(ridge[j])))
 
-    # The first tasks each have a column of their own, so their Γs have no typical one.
-    early, none = total.tasks <= _EARLY * k, jnp.zeros((k, *vectors.shape), vectors.dtype)
+    # While each task has a column of its own, no Γ is typical, but the system is block diagonal.
+    early = ~jnp.where(pairs[:, 0] == pairs[:, 1], 0, traces).any()
+    none = jnp.zeros((k, *vectors.shape), vectors.dtype)
     roots = jax.lax.cond(early, lambda: jax.lax.map(inverse_block, jnp.arange(k)), lambda: none)
     early &= all_finite(roots[:, -1, -1])
 

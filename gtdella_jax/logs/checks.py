@@ -31,6 +31,8 @@ class CellError(LogsError):
 
 def ids(name: str, values: Any, n: int) -> tuple[list[str], np.ndarray]:
     """The distinct ids in order of first appearance, and each row's index among them."""
+    if hasattr(values, "factorize") and values.dtype.name in ("str", "string") and len(values):
+        values = values.astype("category").array if hasattr(values, "array") else values
     if (categories := getattr(values, "categories", None)) is not None and values.codes.min() >= 0:
         numbers, index = ids(name, values.codes, n)
         names = [task_id(categories[int(number)]) for number in numbers]

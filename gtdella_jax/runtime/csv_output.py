@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,12 +32,13 @@ def starts_with(path: Path, header: Sequence[str]) -> bool:
 def write_rows(file: IO[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write CSV in which text stays text when a spreadsheet opens it."""
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_inert, header))
-    writer.writerows(map(_inert, row) for row in rows)
+    inert = functools.lru_cache(2**16)(_inert)  # ids and times come again and again
+    writer.writerow(map(inert, header))
+    writer.writerows([inert(x) if isinstance(x, str) else x for x in row] for row in rows)
 
 
-def _inert(cell: object) -> object:
-    if not isinstance(cell, str) or _NUMBER.fullmatch(cell):
+def _inert(cell: str) -> str:
+    if _NUMBER.fullmatch(cell):
         return cell
     cell = printable(cell)
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
