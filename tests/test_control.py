@@ -2,11 +2,14 @@ import json
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
 import gtdella_jax as gj
+from gtdella_jax.control import training
+from gtdella_jax.control.lspi import with_actions
 from gtdella_jax.experiments import control as driving
 
 
@@ -109,6 +112,34 @@ def test_the_commands_value_a_policy_update_it_and_act(run):
 
 
 @pytest.mark.slow
+def test_features_trained_for_action_values_can_tell_the_best_action(monkeypatch):
+    monkeypatch.setattr(training, "_STEPS", 400)
+    rng = np.random.default_rng(0)
+    x, action = rng.uniform(-1, 1, 2000), rng.choice([-1, 1], 2000)
+    logs = gj.from_arrays(
+        task=0, obs=x, next_obs=x, action=action, reward=action * np.sin(9 * x), gamma=0
+    )
+    phi = np.asarray(training.trained(logs, *with_actions(logs), 0)(x[:, None]))
+    gain = phi @ np.linalg.lstsq(phi, np.sin(9 * x))[0]
+    assert np.std(gain - np.sin(9 * x)) < 0.02
+
+
+@pytest.mark.slow
+def test_a_planner_walks_each_task_to_its_own_goal():
+    def step(goal, state, action):  # four rooms in a ring
+        after = jnp.roll(state, action.astype(int))
+        return after, after[goal], jnp.bool_(False)
+
+    planner, rooms = (
+        gj.control.Planner(step, (-1.0, 0.0, 1.0), gj.features.Identity(), 0.5, 1),
+        np.eye(4),
+    )
+    model = planner.fit([0, 1, 3], np.array([0, 1, 3]), np.tile(rooms, (3, 25, 1)), rounds=3)
+    model = planner.adapt(model, [2], np.array([2]), np.tile(rooms, (1, 25, 1)))
+    assert gj.predict(model, 2, rooms) == pytest.approx([1, 2, 2, 2], abs=0.05)
+
+
+@pytest.mark.slow
 def test_held_out_rows_show_no_gain_where_actions_are_only_noise():
     found = []
     for seed in range(10):
@@ -136,6 +167,7 @@ def test_logs_without_actions_and_models_of_states_are_refused():
 
 
 @pytest.mark.experiment
+@pytest.mark.long
 def test_the_model_free_policy_drives_gymnasiums_mountain_car(x64):
     env = pytest.importorskip("gymnasium").make("MountainCar-v0")
     states, actions = driving.draw(jax.random.key(0), 7, 3000)
@@ -151,6 +183,7 @@ def test_the_model_free_policy_drives_gymnasiums_mountain_car(x64):
 
 
 @pytest.mark.experiment
+@pytest.mark.long
 def test_control_beats_the_pushing_policy(run):
     assert run("control --train-tasks 8 --test-tasks 6 --train-rows 2000 --budgets 2000")[0] == 0
     table = pd.read_csv("control/results.csv")

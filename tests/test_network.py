@@ -176,6 +176,7 @@ def fleet(rng, count):
 
 
 @pytest.mark.experiment
+@pytest.mark.long
 def test_remaining_life_beats_a_linear_regression():
     rng = np.random.default_rng(0)
     (task, obs, left), (_, new_obs, new_left) = fleet(rng, 60), fleet(rng, 40)
@@ -187,6 +188,7 @@ def test_remaining_life_beats_a_linear_regression():
 
 
 @pytest.mark.experiment
+@pytest.mark.long
 def test_it_evaluates_another_policy_over_categories():
     mdp, words = finite.random_walk(), np.array(list("abcde"))
     path = jax.device_get(finite.sample(jax.random.key(0), mdp, 20_000))
