@@ -119,23 +119,8 @@ def _iterated(
     damped = jnp.outer(jnp.maximum(sizes, 0), values)
     damped += (mixing**2).T @ still(ridge).mean(1, keepdims=True)
 
-    def inverse_block(j: Array) -> Array:
-        place = jnp.asarray(index.diagonal())[j]
-        block = sums.gram[place] + jnp.tensordot(block_weights(pending)[:, place], metrics, 1)
-        return _lapack.inverse_factor(still(block + jnp.diag(ridge[j])))
-
-    # While each task has a column of its own, no Γ is typical, but the system is block diagonal.
-    early = ~jnp.where(pairs[:, 0] == pairs[:, 1], 0, traces).any()
-    none = jnp.zeros((k, *vectors.shape), vectors.dtype)
-    roots = jax.lax.cond(early, lambda: jax.lax.map(inverse_block, jnp.arange(k)), lambda: none)
-    early &= all_finite(roots[:, -1, -1])
-
     def precondition(residual: Array) -> Array:
-        return jax.lax.cond(
-            early,
-            lambda: jnp.vecmat(jnp.matvec(roots, residual), roots),
-            lambda: mixing @ (mixing.T @ residual @ vectors / damped) @ vectors.T,
-        )
+        return mixing @ (mixing.T @ residual @ vectors / damped) @ vectors.T
 
     def unfinished(carry: _Iterate) -> Array:
         x, residual, _, gain, steps = carry

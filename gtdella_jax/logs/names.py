@@ -32,8 +32,8 @@ def figure(value: float, digits: int = 3) -> str:
 
 def task_id(value: Any) -> str:
     """An id as text. 7, 7.0 and "7" are one id, and "007" is another."""
-    if type(value) is str:
-        return value
+    if type(value) in (str, int):
+        return str(value)
     if np.ndim(value) != 0:
         raise LogsError(f"an id must be one text or number, not {value!r}")
     value = value.item() if hasattr(value, "item") else value
