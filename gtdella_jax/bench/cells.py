@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from gtdella_jax._numerics import map_present, take
-from gtdella_jax.bench.domains.trial import Trial, stacked
+from gtdella_jax.bench.domains.trial import Trial
 from gtdella_jax.bench.protocol import Method, Task, is_jitted
 from gtdella_jax.bench.study import Study, takes
 from gtdella_jax.errors import SettingError
-from gtdella_jax.runtime.batching import frozen, power_of_two
+from gtdella_jax.runtime.batching import frozen, power_of_two, stacked
 from gtdella_jax.runtime.compute import Compute
 
 # The place of a trial among those at hand, and the setting's values.

@@ -57,10 +57,10 @@ def compare(
     bench = Bench(
         study, Compute(device, devices, study.dtype), folder, monitor or Monitor(), replace
     )
+    tried = {name: grids.settings(grid) for name, grid in bench.axes.items()}
+    tunable = {name: own for name, own in tried.items() if own[1:]}
     outcomes = []
     for domain in study.domains:
-        tried = {name: grids.settings(grid) for name, grid in bench.axes.items()}
-        tunable = {name: own for name, own in tried.items() if own[1:]}
         tuned = bench.measure(domain, tunable, range(study.tuning_seeds), tuning=True)
         picks = {x: chosen(tuned[x], study.metric) if x in tuned else (0, False) for x in tried}
         found = bench.measure(domain, {x: [tried[x][picks[x][0]]] for x in tried}, study.seeds)

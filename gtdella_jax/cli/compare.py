@@ -17,7 +17,7 @@ from gtdella_jax.bench.running import Bench
 from gtdella_jax.bench.study import Study
 from gtdella_jax.bench.tables import tables
 from gtdella_jax.cli import options, process
-from gtdella_jax.cli.groups import GROUPS, Given, grouped
+from gtdella_jax.cli.groups import GROUPS, Given, grouped, number_or_name
 from gtdella_jax.cli.terminal import Watching, say, show_json, show_table
 from gtdella_jax.errors import SettingError
 from gtdella_jax.experiments import sweep as sweeping
@@ -214,16 +214,9 @@ def _with_grids(grids: Given, texts: list[str], methods: Given) -> Given:
                 f"no method has the setting in {text!r}; write it like td.step_size=0.01,0.1"
             )
         # A comma within brackets belongs to a schedule.
-        choices = [_value(x.strip()) for x in re.split(r",(?![^(]*\))", values)]
+        choices = [number_or_name(x.strip()) for x in re.split(r",(?![^(]*\))", values)]
         grids = grids | {name: {**grids.get(name, {}), axis: choices} for name in owners}
     return grids
-
-
-def _value(text: str) -> Any:
-    try:
-        return float(text)
-    except ValueError:
-        return text
 
 
 def _line(outcome: Outcome, metric: str) -> Given:

@@ -47,7 +47,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
         for group in own.keys() & GROUPS.keys():
             values[group] = options.given(**{name: values.pop(name) for name in GROUPS[group]})
         if "gamma" in values.get("columns", ()):
-            values["columns"]["gamma"] = _number_or_name(values["columns"]["gamma"])
+            values["columns"]["gamma"] = number_or_name(values["columns"]["gamma"])
         command(**values)
 
     parameters = []
@@ -62,7 +62,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
-def _number_or_name(text: str) -> float | str:
+def number_or_name(text: str) -> float | str:
     try:
         return float(text.replace(",", "."))
     except ValueError:

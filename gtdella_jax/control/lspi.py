@@ -12,6 +12,7 @@ import numpy as np
 
 from gtdella_jax import learn
 from gtdella_jax.control.acting import greedy, known_actions
+from gtdella_jax.control.training import trained
 from gtdella_jax.errors import LogsError, Notice, SettingError
 from gtdella_jax.features import FeatureMap, Network, PerAction
 from gtdella_jax.learn import intake
@@ -50,8 +51,6 @@ def fit_policy(
             fixed = choose(features, logs)
             learns = features is None and logs.rows >= _ROWS_FOR_A_NETWORK and not is_tabular(fixed)
         if learns:
-            from gtdella_jax.control.training import trained  # here, for it loads Optax
-
             fixed = trained(logs, paired, actions, settings.get("seed", 0))
     rows, rng = parts.by_task(paired), np.random.default_rng(0)
     # The first policy takes any of the task's logged actions, at random.

@@ -18,6 +18,7 @@ from gtdella_jax.envs.family import uniform
 from gtdella_jax.features import RBF, FeatureMap, PerAction
 from gtdella_jax.logs import Logs, from_arrays
 from gtdella_jax.model import Model, parameters
+from gtdella_jax.runtime.batching import stacked
 
 SLOPES = (2.4, 4.0)
 MOST_STEPS = 500
@@ -205,7 +206,7 @@ class _ModelFree(_Cars):
             _guided,
             adapted.features,
             self.slopes,
-            jax.tree.map(lambda *x: np.stack(x), *guides),
+            stacked(guides),
             starts,
         )
 

@@ -28,6 +28,11 @@ def runs(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
     return (rows[first : first + size] for first in range(0, len(rows), size))
 
 
+def stacked(parts: Iterable[Any]) -> Any:
+    """Pytrees of equal shapes, on a leading axis."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *parts)
+
+
 def joined(parts: Iterable[T]) -> T:
     """Stacked results, end to end."""
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)

@@ -14,7 +14,6 @@ from gtdella_jax.bench.domains.trial import (
     Trial,
     Truth,
     as_task,
-    stacked,
     without_moments,
 )
 from gtdella_jax.bench.fingerprints import fingerprint
@@ -24,7 +23,7 @@ from gtdella_jax.features.base import apply
 from gtdella_jax.learn.features import choose
 from gtdella_jax.logs import Logs
 from gtdella_jax.logs.read.collect import collect, vector
-from gtdella_jax.runtime.batching import in_runs
+from gtdella_jax.runtime.batching import in_runs, stacked
 
 # Stepping in Python is slow, so a rollout ends sooner than a `Family`'s does.
 _LEFT = 1e-2

@@ -8,14 +8,14 @@ import numpy as np
 
 from gtdella_jax._numerics import take
 from gtdella_jax.assess import futures
-from gtdella_jax.bench.domains.trial import Domain, Sizes, Trial, as_task, stacked, without_moments
+from gtdella_jax.bench.domains.trial import Domain, Sizes, Trial, as_task, without_moments
 from gtdella_jax.bench.fingerprints import fingerprint
 from gtdella_jax.errors import LogsError
 from gtdella_jax.features import FeatureMap
 from gtdella_jax.features.base import apply
 from gtdella_jax.learn.features import choose
 from gtdella_jax.logs import Logs, parts
-from gtdella_jax.runtime.batching import in_runs
+from gtdella_jax.runtime.batching import in_runs, stacked
 
 # A seed's moment lies in this part of the logs. Tuning sees only what comes before it all.
 _FIRST, _LAST = 0.5, 0.8

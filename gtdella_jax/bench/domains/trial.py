@@ -126,11 +126,6 @@ class Domain(abc.ABC):
         """A trial. Those for tuning share nothing with the others."""
 
 
-def stacked(parts: list[Any]) -> Any:
-    """Pytrees of equal shapes, on a leading axis."""
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *parts)
-
-
 def as_task(
     rows: Rows, length: int, asked: np.ndarray, features: Callable, gamma: float, seed: Any
 ) -> Task:

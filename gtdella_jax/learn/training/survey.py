@@ -14,7 +14,7 @@ from gtdella_jax.features import Network
 from gtdella_jax.learn.training.tape import BLOCK, Tape
 from gtdella_jax.learn.training.windows import AHEAD
 from gtdella_jax.network.objective import FLOOR, Blocks
-from gtdella_jax.runtime.batching import joined, padded, runs
+from gtdella_jax.runtime.batching import joined, padded, runs, stacked
 from gtdella_jax.runtime.compiling import compiled, compiled_over_rows
 
 _BLOCKS_A_CALL, _WINDOWS_A_CALL = 128, 64
@@ -131,7 +131,7 @@ class Survey:
             *zip(self._edges[:-1], self._edges[1:], strict=True),
             *((x.first, x.stop) for x in self.trials),
         ]
-        windows = jax.tree.map(lambda *x: np.stack(x), *(window(*span) for span in spans))
+        windows = stacked(window(*span) for span in spans)
         solved = joined(
             take(
                 jax.device_get(_solve(network, take(windows, padded(run, _WINDOWS_A_CALL)))),
