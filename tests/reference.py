@@ -96,3 +96,9 @@ def transitions(logs):
         ):
             found.setdefault(task, []).append(row.tolist())
     return found
+
+
+def level(logs):
+    """The one value that suits all the rows."""
+    reward, ending = np.hstack([(x.rows.reward, 1 - x.rows.discount) for x in logs]).sum(1)
+    return reward / ending

@@ -14,7 +14,11 @@ import gtdella_jax as gj
 from gtdella_jax.bench import Gym, Method, figures, results
 from gtdella_jax.bench.cells import Runner
 from gtdella_jax.bench.fingerprints import fingerprint
+from gtdella_jax.bench.folder import Folder
+from gtdella_jax.bench.running import Bench
+from gtdella_jax.bench.study import Study
 from gtdella_jax.envs import Family
+from gtdella_jax.runtime.compute import Compute
 
 SIZES = {"test_tasks": 3, "train_tasks": 3, "train_rows": 300, "rows": 300, "tuning_seeds": 1}
 SMALL = " ".join(f"--{name.replace('_', '-')} {x}" for name, x in SIZES.items()) + " --budget 4"
@@ -207,6 +211,22 @@ def test_logs_are_scored_on_the_returns_that_followed_and_tuned_on_their_first_h
     assert tuning[:, 2].max() < 200 <= scoring[:, 1].min()
     assert set(scoring[:, 1] - scoring[:, 0]) - set(scoring[:, 1]) == {1}
     assert_allclose(found.outcomes[0].runs.metric("error")[..., 1:], 0, atol=1e-5)
+
+
+def test_logs_whose_content_has_changed_are_run_again():
+    task, step = np.divmod(np.arange(6 * 100), 100)
+    method = Method(lambda library, task: 1 + 0 * task.asked[:, 0])
+
+    def error(reward):
+        pd.DataFrame({"task": task, "obs": step, "reward": reward}).to_csv("logs.csv")
+        folder = Folder(Path("study"))
+        study = Study({"logs": "logs.csv", "gamma": 0.5}, {"one": method}, seeds=1, **SIZES)
+        bench = Bench(folder.extended(study), Compute(), folder, gj.Monitor())
+        return bench.measure("logs", {"one": [{}]}, [0])["one"].metric("error").mean()
+
+    assert error(0.5) == pytest.approx(0, abs=1e-5)
+    with pytest.warns(gj.Notice, match="run again"):
+        assert error(1) == pytest.approx(0.5)
 
 
 @pytest.mark.experiment

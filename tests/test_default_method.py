@@ -208,3 +208,21 @@ def test_it_holds_its_own_against_tuned_baselines(rng, name, bar):
     rows = family.draw(rng, new, 100, walk=False)
     ours = transfer.adapted_error(fit(logs), family, new, rows)
     assert ours < bar * min(transfer.baseline_errors(family, logs, new, rows))
+
+
+def test_tasks_with_no_ending_yet_or_unlucky_ones_keep_the_librarys_value():
+    """Each step ends with a chance of 0.1, and an ending pays 1 with a chance of 0.8."""
+    rng = np.random.default_rng(0)
+
+    def logs(tasks, rows):
+        obs = np.eye(4)[rng.integers(4, size=(2, len(tasks) * rows))]
+        ended, paid = rng.random((2, len(obs[0]))) < [[0.1], [0.8]]
+        columns = {"obs": obs[0], "next_obs": obs[1], "reward": ended & paid, "terminated": ended}
+        return gj.from_arrays(task=np.repeat(tasks, rows), gamma=1, **columns)
+
+    new = logs(range(30, 230), 25)
+    assert sum(not task.endings for task in new.census.tasks.values()) > 5
+    model = gj.adapt(gj.fit(logs(range(30), 1000), "identity"), new)
+    errors = np.abs(gj.parameters(model).theta - 0.8).max(1)
+    assert errors[30:][[not task.endings for task in new.census.tasks.values()]].max() < 0.03
+    assert np.quantile(errors, 0.98) < 0.2

@@ -1,5 +1,7 @@
 """Files that other libraries write themselves. `pip install ".[libraries]"` adds the large ones."""
 
+from collections import OrderedDict
+
 import gymnasium
 import numpy as np
 import pytest
@@ -88,3 +90,67 @@ def test_d3rlpys_datasets():
     with open("logs.h5", "w+b") as file:
         dataset.dump(file)
     assert_true(gj.read_logs("logs.h5", gamma=0.5), dataset.transition_count)
+
+
+def test_a_wrappers_reward_on_reset_steps_does_not_hide_them():
+    envs = gymnasium.vector.SyncVectorEnv([Counter] * 2)
+    envs = gymnasium.wrappers.vector.TransformReward(envs, lambda reward: reward - 0.1)
+    obs, steps = envs.reset()[0], []
+    for _ in range(14):
+        next_obs, *outcome, _ = envs.step([0, 0])
+        steps.append((obs, obs := next_obs, *outcome))
+    names = "obs", "next_obs", "reward", "terminated", "truncated"
+    arrays = dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True))
+    with pytest.warns(gj.Notice, match="6 reset steps were dropped"):
+        logs = gj.read_logs(arrays, gamma=0.5, layout="gymnasium-vector")
+    assert (logs.rows, logs.dropped) == (22, {"reset step": 6})
+
+
+def test_a_buffer_that_cannot_note_time_limits_is_refused_until_the_user_says_which():
+    steps = np.arange(12.0)[:, None]
+    arrays = {
+        "observations": steps,
+        "rewards": steps,
+        "dones": steps % 4 == 3,
+        "timeouts": 0 * steps,
+    }
+    for more in ({}, {"next_observations": steps + 1, "handle_timeout_termination": False}):
+        with pytest.raises(gj.LogsError, match="time limit"):
+            gj.read_logs(arrays | more, gamma=0.5)
+    assert gj.read_logs(arrays, gamma=0.5, truncated="dones").rows == 9
+
+
+class Shuffled(gymnasium.Env):
+    """A state's number says nothing of its reward, and the parts are not in order of name."""
+
+    prizes = np.random.default_rng(0).permutation(80)
+    action_space = gymnasium.spaces.Discrete(2)
+    observation_space = gymnasium.spaces.Dict(
+        OrderedDict(room=gymnasium.spaces.Discrete(80), heat=gymnasium.spaces.Box(0, 999, (1,)))
+    )
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.room = int(self.np_random.integers(80))
+        return OrderedDict(room=self.room, heat=np.float32([500])), {}
+
+    def step(self, action):
+        prize = float(self.prizes[self.room])
+        return self.reset()[0], prize, False, self.room == 0, {}
+
+
+def test_discrete_states_are_categories_and_dicts_have_one_order(monkeypatch, tmp_path):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    collector = minari.DataCollector(Shuffled())
+    collector.reset(seed=0)
+    while not collector.step(0)[3]:
+        pass
+    recorded = gj.read_logs(collector.create_dataset("rooms-v0"), gamma=0)
+    collected = gj.collect(Shuffled, {"a": {}}, steps=900, gamma=0)
+    for logs in (recorded, collected):
+        assert (logs.census.low[0], logs.census.high[0], logs.categories) == (500, 500, (1,))
+    model = gj.fit(collected, method="paper", k=1, mu=0, lam=1e-12)
+    assert_allclose(
+        gj.predict(model, "a", np.c_[[500] * 80, range(80)]), Shuffled.prizes, atol=1e-3
+    )

@@ -89,19 +89,37 @@ def test_cut_foreign_pickled_and_missing_files_are_refused(saved):
         gj.load_model("absent")
 
 
-@pytest.mark.parametrize("path", sorted(MODELS.glob("*.npz")), ids=lambda path: path.stem)
-def test_files_of_every_released_format_open_whole_and_go_on(path):
-    """These files are never written again; a new format adds its own."""
-    model, values = gj.load_model(path), json.loads((MODELS / "values.json").read_text())[path.stem]
-    assert list(model.tasks) == list(values)
-    assert_allclose(gj.parameters(model).theta, list(values.values()), rtol=1e-6)
-    if model.kept:
+# The files in MODELS are never written again; a new format adds its own.
+WEIGHTS, ANSWERS = (json.loads((MODELS / f"{x}.json").read_text()) for x in ("values", "answers"))
+
+
+def test_every_saved_model_has_its_answers():
+    assert {path.stem for path in MODELS.glob("*.npz")} == {*WEIGHTS, *ANSWERS}
+
+
+@pytest.mark.parametrize("name", WEIGHTS)
+def test_files_of_every_released_format_open_whole_and_go_on(name):
+    model, weights = gj.load_model(MODELS / f"{name}.npz"), WEIGHTS[name]
+    assert list(model.tasks) == list(weights)
+    assert_allclose(gj.parameters(model).theta, list(weights.values()), rtol=1e-6)
+    if name.endswith("policy"):
         assert gj.control.act(model, 1, EYE[:2, :2]).tolist() == [3, 7]
-        assert [len(rows.reward) for rows in model.kept.values()] == [200] * 2
+        assert [len(x.reward) for x in model.kept.values()] == [200] * 2 * (name != "v1-policy")
+        more = {"obs": EYE[:2, :2], "next_obs": EYE[:2, :2], "action": [3, 7], "reward": [1, 1]}
+        adapted = gj.control.adapt_policy(model, gj.from_arrays(task=1, gamma=0.5, **more))
+        assert gj.summary(adapted, 1)[0].rows == 202
         return
     updated = gj.update(model, related_logs(np.random.default_rng(5), [1, 20]))
-    if str(model.features) == "network":
-        assert_allclose(gj.predict(model, 1, EYE), np.load(path.with_suffix(".npy")), rtol=1e-9)
-        assert np.isfinite(gj.interval(updated, 20, EYE)).all()
-    else:
-        assert_allclose(gj.parameters(updated, [1, 20]).theta, true_weights([1, 20]), atol=0.1)
+    assert_allclose(gj.parameters(updated, [1, 20]).theta, true_weights([1, 20]), atol=0.1)
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_every_kind_of_released_model_gives_the_answers_that_it_gave(name):
+    gj.save_model(gj.load_model(MODELS / f"{name}.npz"), "again.npz")
+    model = gj.load_model("again.npz")
+    states = [[x, word, *[1] * bool(model.kept)] for x, word in ((-1, "eco"), (0.5, "boost"))]
+    for task, expected in ANSWERS[name].items():
+        found = [gj.predict(model, task, states)]
+        for of in ("value", "return") if model.has_prior else ():
+            found += gj.interval(model, task, states, of=of)[1:]
+        assert_allclose(np.ravel(found), expected, rtol=1e-4, atol=1e-5)

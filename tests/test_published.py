@@ -64,17 +64,17 @@ def test_arrays_may_have_blanks_too_but_not_mostly():
         read("task,obs,reward\n" + "a,1,1\n" * 2 + "a,,1\n" * 3)
 
 
-def test_a_code_for_no_reading_is_missing_unless_it_could_be_real():
+def test_a_code_for_no_reading_in_a_state_is_missing_unless_it_could_be_real():
     values = np.random.default_rng(0).normal(1.5, 0.1, 200)
 
-    def logs(reward, **more):
-        return gj.from_arrays(task=0, obs=values, reward=reward, gamma=0.5, **more)
+    def logs(obs, **more):
+        return gj.from_arrays(task=0, obs=obs, reward=values, obs_names=["x"], gamma=0.5, **more)
 
     coded = np.where(np.arange(200) == 50, -9999, values)
-    with pytest.warns(gj.TaskWarning, match="-9999 in reward is taken as missing"):
-        assert logs(coded).missing == {"reward": 1}
-    assert logs(coded, missing="-9999").rows == 198
-    assert logs(coded, missing="").rows == logs(coded, terminated=coded < 0).rows == 199
+    with pytest.warns(gj.TaskWarning, match="-9999 in x is taken as missing"):
+        assert logs(coded).missing == {"x": 1}
+    assert logs(coded, missing="-9999").rows == 197
+    assert logs(coded, missing="").rows == 199
     assert not logs(np.arange(900, 1100)).missing
 
 

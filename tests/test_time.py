@@ -131,14 +131,11 @@ def test_newest_first_is_sorted(name):
         assert [row[0] for row in transitions(logs)["a"]] == [0, 1, 2]
 
 
-def test_dates_that_cannot_order_the_rows_are_ignored_only_if_they_do_not_fall():
-    def text(dates):
-        return "task,date,obs,reward\n" + "".join(f"a,{x},0,0\n" for x in dates)
-
-    for dates in (["2026-01-01", "2026-01-01", "2026-01-02"], ["31/01/26", "01/02/26", "02/02/26"]):
-        assert read(text(dates)).rows == 2
-        with pytest.raises(gj.LogsError, match=r"time format|not in order"):
-            read(text(dates[::-1]))
+def test_dates_that_cannot_order_the_rows_are_ignored_only_if_the_user_says_so():
+    text = "task,date,obs,reward\n" + "".join(f"a,2026-01-0{x},0,0\n" for x in (1, 1, 2))
+    with pytest.raises(gj.LogsError, match=r"line 3.*repeats.*give time as ''"):
+        read(text)
+    assert read(text, time="").rows == 2
 
 
 def test_times_with_and_without_offsets_are_refused_in_a_file_and_across_updates():

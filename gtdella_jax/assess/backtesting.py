@@ -14,7 +14,7 @@ from gtdella_jax.assess.baselines import solutions, summed
 from gtdella_jax.assess.scoring import Backtest, Case, scored
 from gtdella_jax.errors import LogsError, Notice, SettingError
 from gtdella_jax.features import FeatureMap
-from gtdella_jax.learn import Paper, adapt, fit
+from gtdella_jax.learn import Paper, adapt, fit, vetting
 from gtdella_jax.learn.features import choose, is_network
 from gtdella_jax.logs import Logs, parts, require_logs
 from gtdella_jax.model import Model
@@ -43,6 +43,8 @@ def backtest(
     if not all(isinstance(x, numbers.Integral) and x > 0 for x in new_rows):
         raise SettingError(f"new_rows must be whole numbers of 1 or more, not {new_rows!r}")
     names = np.random.default_rng(0).permutation(list(logs.census.tasks)).tolist()
+    lengths = np.array([logs.census.tasks[name].visit.rows for name in names])
+    vetting.usual_peaks(logs, names, 0 * lengths, lengths)
     cases: list[Case] = []
     with warnings.catch_warnings(action="ignore", category=Notice):
         for i, share in enumerate(np.linspace(_FIRST, _LAST, moments) if moments > 1 else [_LAST]):

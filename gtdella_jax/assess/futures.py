@@ -27,9 +27,9 @@ class Future(NamedTuple):
 def runs_to_failure(logs: Logs) -> bool:
     """Whether most tasks are one undiscounted episode, so that only their last rows show an end."""
     tasks = logs.census.tasks.values()
-    if np.mean([task.gamma == 1 and task.terminates for task in tasks]) <= 0.5:
+    if np.mean([task.gamma == 1 and task.endings > 0 for task in tasks]) <= 0.5:
         return False
-    return sum(int(chunk.rows.terminated.sum()) for chunk in logs) <= len(tasks)
+    return sum(task.endings for task in tasks) <= len(tasks)
 
 
 def rows_before(logs: Logs, share: float, by_time: bool) -> dict[str, int]:

@@ -96,7 +96,14 @@ class Folder:
         versions |= {"gtdella-jax": __version__, "python": platform.python_version()}
         shared = study.sizes._asdict() | {"trace_decay": study.trace_decay, "dtype": study.dtype}
         code = dict[str, dict](study=shared, software=versions) | code
-        if (changes := list(_changes(self._code, code))) and not replace:
+        # Logs under the same name are the same domain, whose new content needs new runs.
+        logged = {x for x in code.keys() & self._code.keys() if "content" in code[x]}
+        for name in sorted(x for x in logged if code[x] != self._code[x]):
+            warnings.warn(
+                f"the logs of {name} have changed, so it is run again", Notice, stacklevel=4
+            )
+        others = {name: own for name, own in code.items() if name not in logged}
+        if (changes := list(_changes(self._code, others))) and not replace:
             raise SettingError(
                 f"{self.path} holds runs with other settings: {'; '.join(changes)}. Use another "
                 f"folder, or ask to replace them with --replace"

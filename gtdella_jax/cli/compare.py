@@ -143,13 +143,7 @@ def sweep(
 
     Example: gtdella sweep --seeds 5 --mu 0,1e-7 --lam 1e-10,1e-9 --device gpu -o sweep.csv
     """
-    options.require_place(out)
-    if (
-        out.exists()
-        and out.stat().st_size
-        and not out.read_bytes().startswith(",".join(sweeping.FIRST_COLUMNS).encode())
-    ):
-        raise SettingError(f"{out} exists and holds something else, so it will not be replaced")
+    options.require_table(out, sweeping.FIRST_COLUMNS)
     process.provide_devices(devices)
     chosen = {x: sweeping.METHODS.get(x, x) for x in Study(methods=methods).methods}
     flags = options.given(mu=mu, lam=lam, step_size=step_size, aux_step_size=aux_step_size, k=k)

@@ -47,8 +47,7 @@ def control(
         _Driving(train_tasks, test_tasks, train_rows, sizes, seed, model_free),
         Compute(device),
     )
-    out.mkdir(parents=True, exist_ok=True)
-    options.require_table(out / "results.csv", driving.Result._fields)
+    options.require_results(out, driving.Result._fields, "control.png")
     with compute.scope(), working("Starting") as spinner:
         results = list(driving.run(settings, spinner.update))
     write_csv(out / "results.csv", driving.Result._fields, results)

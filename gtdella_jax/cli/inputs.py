@@ -26,8 +26,10 @@ def descriptors(given: str | None, paths: list[Path], logs: Logs, like: Model | 
 
     task, encoding = (logs.reading.get(name) for name in ("task", "encoding"))
     if given and (Path(given).is_file() or Path(given).suffix.lower() in (".csv", ".xlsx")):
-        return read_descriptors(Path(given), task, None, encoding)
-    return read_descriptors(paths, task, listed(given) or known, encoding, optional=not given)
+        return read_descriptors(Path(given), task, None, encoding, known=logs.census.tasks)
+    return read_descriptors(
+        paths, task, listed(given) or known, encoding, not given, logs.census.tasks
+    )
 
 
 def own_logs(paths: list[Path], across_hosts: bool, **reading: Any) -> Logs:

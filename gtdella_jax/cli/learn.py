@@ -63,7 +63,9 @@ def update(
     frozen: Annotated[
         bool, Option("--frozen", help="Leave the library and the other tasks as they are.")
     ] = False,
-    retain: Annotated[float, Option(help="The weight of revisited tasks' earlier rows.")] = 1.0,
+    retain: Annotated[
+        float, Option(help="The weight of these tasks' earlier rows. 0 drops them for good.")
+    ] = 1.0,
     allow_repeats: options.AllowRepeats = False,
     descriptors: options.Descriptors = None,
     device: options.Device = None,
@@ -131,7 +133,7 @@ def describe(
 
     def change(old: Model) -> Model:
         task, encoding = (old.columns.reading.get(name) for name in ("task", "encoding"))
-        return gj.describe(old, read_descriptors(table, task, None, encoding))
+        return gj.describe(old, read_descriptors(table, task, None, encoding, known=old.tasks))
 
     with working("Learning from the descriptors"):
         changed = gj.change_model(model, change)
@@ -151,9 +153,18 @@ def forget(
 
     Example: gtdella forget model.npz room-07
     """
-    with working("Relearning the library"):
-        changed = gj.change_model(model, lambda old: gj.forget(old, tasks))
-    _saved(changed, model, json)
+    before: list[float] = []
+
+    def change(old: Model) -> Model:
+        before.append(old.tasks.columns.transitions.sum())
+        return gj.forget(old, tasks)
+
+    # What a killed update has left beside the model may hold the tasks' sums, so it goes too.
+    with _resuming(model), working("Relearning the library"):
+        changed = gj.change_model(model, change)
+    rows = round(before[0] - changed.tasks.columns.transitions.sum())
+    text = f"Removed {rows:,} rows. Saved {len(changed.tasks):,} tasks in {model}"
+    answer(json, text, model=model, tasks=list(changed.tasks), removed_rows=rows)
 
 
 def join(
@@ -168,11 +179,7 @@ def join(
     check_destination(out)
     model = gj.join(map(gj.load_model, models))
     gj.save_model(model, out)
-    _saved(model, out, json)
-
-
-def _saved(model: Model, path: Path, json: bool) -> None:
-    answer(json, f"Saved {len(model.tasks):,} tasks in {path}", model=path, tasks=list(model.tasks))
+    answer(json, f"Saved {len(model.tasks):,} tasks in {out}", model=out, tasks=list(model.tasks))
 
 
 def _resuming(model: Path) -> _Resuming:

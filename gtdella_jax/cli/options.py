@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from typer import Argument, Option
 
 from gtdella_jax.errors import SettingError
-from gtdella_jax.runtime.csv_output import starts_with
+from gtdella_jax.runtime.csv_output import headings
 
 T = TypeVar("T")
 _PANEL = "The paper's method"
@@ -124,11 +124,21 @@ def require_place(out: Path) -> None:
         raise SettingError(f"cannot write {out}: it is not a plain file")
 
 
-def require_table(out: Path, *headers: Sequence[str]) -> None:
-    """Also refuse to replace anything but an earlier table with one of these headers."""
+def require_table(out: Path, first: Sequence[str] = (), last: Sequence[str] = ()) -> None:
+    """Also refuse to replace anything but an earlier table with these first and last columns."""
     require_place(out)
-    if out.exists() and not any(starts_with(out, header) for header in headers):
-        raise SettingError(f"{out} exists and holds something else, so it will not be replaced")
+    if out.exists() and out.stat().st_size:
+        found = headings(out)
+        if [found[: len(first)], found[len(found) - len(last) :]] != [list(first), list(last)]:
+            raise SettingError(f"{out} exists and holds something else, so it will not be replaced")
+
+
+def require_results(folder: Path, columns: Sequence[str], figure: str) -> None:
+    """Make a folder for results.csv and its figure, and refuse to replace anyone else's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    require_table(folder / "results.csv", columns)
+    if (folder / figure).exists() and not (folder / "results.csv").exists():
+        raise SettingError(f"{folder / figure} exists with no results, so it will not be replaced")
 
 
 def given(**settings: Any) -> dict[str, Any]:

@@ -93,6 +93,8 @@ def show_dropped(logs: Logs) -> None:
     """What was missing, the rows that were not transitions, and whether they were sorted."""
     if logs.timing and logs.timing.sorted:
         say(f"Rows were sorted by time, from {', '.join(listed(logs.reading['time']))}")
+    if logs.timing and not (logs.timing.regular or logs.reading.keys() & {"half_life", "step"}):
+        say("The times have no regular step, so each wait counts as one; see --half-life")
     if logs.missing:
         say(f"Missing values: {counted(logs.missing)}")
     for reason, count in logs.dropped.items():

@@ -62,8 +62,7 @@ def paper(
         fresh_rows,
     )
     compute = Compute(device)
-    out.mkdir(parents=True, exist_ok=True)
-    options.require_table(out / "results.csv", Result._fields)
+    options.require_results(out, Result._fields, "figure1.png")
     results: list[Result] = []
     with compute.scope(), progress_bar() as bar:
         for each in bar.track(range(seed, seed + seeds), description="Seeds"):

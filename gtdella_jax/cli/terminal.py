@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,13 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
-from gtdella_jax.logs.names import printable
+from gtdella_jax.logs.names import printable, shortened
 from gtdella_jax.runtime.monitor import Monitor
 
 
 def plain(text: object) -> Text:
-    """Text that Rich will not interpret."""
-    return Text(printable(text))
+    """Text that Rich will not interpret. A word longer than any path is shortened."""
+    return Text(re.sub(r"\S{500,}", lambda word: shortened(word[0]), printable(text)))
 
 
 def say(text: str) -> None:
@@ -56,12 +57,12 @@ def complain(kind: str, problem: object) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print rows whose first cell is a name. A cell that does not fit is folded, never cut."""
+    """Print rows whose first cell is a name. Only a very long name is cut, and the rest fold."""
     table = Table(box=None, header_style="bold", pad_edge=False)
     for i, heading in enumerate(headings):
         table.add_column(plain(heading), justify="right" if i else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(plain, row))
+    for name, *rest in rows:
+        table.add_row(plain(shortened(printable(name))), *map(plain, rest))
     console = Console()
     (console if console.is_terminal else Console(width=1000)).print(table)
 

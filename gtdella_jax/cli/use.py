@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import gtdella_jax as gj
 from gtdella_jax.cli import inputs, options
-from gtdella_jax.cli.overview import counted
+from gtdella_jax.cli.overview import counted, show_dropped
 from gtdella_jax.cli.terminal import Watching, answer, complain, say, show_json, working
 from gtdella_jax.errors import SettingError
 from gtdella_jax.model import predictions
@@ -35,16 +35,13 @@ def predict(
     """
     loaded = gj.load_model(model, device=device)
     found = predictions.Predictions(loaded, states, for_task, level, allow_new, encoding)
-    plainest = [*predictions.columns(loaded), *predictions.RESULTS]
-    deliver(found, states, out, json, plainest, plainest[:-2])
+    deliver(found, states, out, json)
 
 
-def deliver(
-    found: predictions.Predictions, states: Path, out: Path | None, json: bool, *headers: list[str]
-) -> None:
-    """Write or print a row for each state. A file is replaced only if it has one of the headers."""
+def deliver(found: predictions.Predictions, states: Path, out: Path | None, json: bool) -> None:
+    """Write or print a row for each state. A file is replaced only if it holds such results."""
     if out is not None:
-        options.require_table(out, found.header, *headers)
+        options.require_table(out, last=found.results)
         if out.exists() and out.samefile(states):
             raise SettingError(f"{out} is the file of states, so it will not be replaced")
         with working("Predicting"):
@@ -104,8 +101,8 @@ def report(
     from gtdella_jax.report import page  # here, for it loads Matplotlib
 
     options.require_place(out)
-    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
-        raise SettingError(f"{out} exists and is not a page, so it will not be replaced")
+    if out.exists() and not page.is_report(out):
+        raise SettingError(f"{out} exists and is not a report, so it will not be replaced")
     loaded, tested, monitor = gj.load_model(model), None, Watching()
     with monitor.showing("Reading"):
         if logs:
@@ -114,5 +111,7 @@ def report(
         html = page.report(loaded, model.name, tested)
     with replacing(out) as file:
         file.write(html.encode())
+    if logs and not json:
+        show_dropped(data)
     verdict = tested and tested.verdict
     answer(json, f"{verdict} Wrote {out}" if verdict else f"Wrote {out}", out=out, verdict=verdict)

@@ -15,7 +15,7 @@ from gtdella_jax.control.acting import greedy, known_actions
 from gtdella_jax.control.training import trained
 from gtdella_jax.errors import LogsError, Notice, SettingError
 from gtdella_jax.features import FeatureMap, Network, PerAction
-from gtdella_jax.learn import intake
+from gtdella_jax.learn import intake, vetting
 from gtdella_jax.learn.features import choose, is_network, is_tabular
 from gtdella_jax.logs import Chunk, Logs, Rows, checks, parts, require_logs
 from gtdella_jax.logs.steps import concatenate
@@ -80,15 +80,15 @@ def adapt_policy(
     known, (paired, actions) = known_actions(model), with_actions(logs)
     if len(unknown := np.setdiff1d(actions, known)):
         raise LogsError(f"the model has no action {unknown[0]:g}; it has {known.tolist()}")
-    intake.require_same_columns(model, paired)
-    intake.require_gammas(model, paired)
+    vetting.require_same_columns(model, paired)
+    vetting.require_gammas(model, paired)
     extents, request = paired.census.tasks, intake.Request(False, float(not replace), allow_repeats)
     fresh, names = intake.without_repeats(model, paired, list(extents), request)
     if not names:
         return model
     rows, earlier = parts.by_task(fresh), [x for x in names if x in model.tasks and not replace]
     rows |= {x: concatenate([model.kept[x], rows[x]]) for x in earlier if x in model.kept}
-    # A file from a release that kept no rows has only their sums, and those stay in.
+    # A file of version 1 kept no rows. It has only their sums, and those stay in.
     summed = [name for name in earlier if name not in model.kept]
     again = [name for name in names if name not in summed]
 
@@ -115,6 +115,8 @@ def adapt_policy(
     }
     with warnings.catch_warnings(action="ignore", category=Notice):
         adapted = _iterate(paired, rows, chosen, evaluate, rounds)
+    if replace:
+        intake.warn_of_dropped(model, names, 0)
     visits = {
         x: (*(model.tasks[x].visits if x in earlier else ()), extents[x].visit) for x in names
     }

@@ -3,8 +3,9 @@
 It imports `model`, `runtime`, `logs` and the pure core.
 """
 
-from gtdella_jax.learn.calls import adapt, fit, forget, join, update
+from gtdella_jax.learn.calls import adapt, fit, join, update
 from gtdella_jax.learn.describing import describe
+from gtdella_jax.learn.forgetting import forget
 from gtdella_jax.learn.loading import change_model, load_model
 from gtdella_jax.learn.paper import Paper, quadratic
 from gtdella_jax.learn.solvers import GTD0, Descent

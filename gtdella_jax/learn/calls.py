@@ -1,44 +1,33 @@
-"""`fit`, `update`, `adapt`, `forget` and `join`."""
+"""`fit`, `update`, `adapt` and `join`."""
 
 import dataclasses
 import functools
 import numbers
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
 from gtdella_jax._numerics import equal
-from gtdella_jax.errors import InputError, SettingError, TaskError, TaskWarning
+from gtdella_jax.errors import InputError, SettingError, TaskError
 from gtdella_jax.features import FeatureMap, Network
 from gtdella_jax.features.base import apply
-from gtdella_jax.learn import estimates, teamwork
-from gtdella_jax.learn.describing import relearned
+from gtdella_jax.learn import teamwork
 from gtdella_jax.learn.drift import fading_rate
 from gtdella_jax.learn.features import best, choose, is_network
 from gtdella_jax.learn.intake import Request, take_in
 from gtdella_jax.learn.learned import Learned
-from gtdella_jax.learn.method import Lesson, Method
+from gtdella_jax.learn.method import Method
 from gtdella_jax.learn.paper import Batch, Paper
 from gtdella_jax.learn.shrinkage import MAX_FEATURES, Shrinkage
 from gtdella_jax.logs import Logs, require_logs
-from gtdella_jax.logs.names import task_ids
 from gtdella_jax.model.columns import Columns
 from gtdella_jax.model.descriptors import Descriptors
 from gtdella_jax.model.model import Model, on_model
-from gtdella_jax.model.query import rows_of
 from gtdella_jax.runtime.batching import in_runs
 from gtdella_jax.runtime.compute import Compute
 from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.monitor import Monitor
 
 METHODS: dict[str, type[Method]] = {"shrinkage": Shrinkage, "paper": Paper, "batch": Batch}
-_STILL_HELD = (
-    "the tasks' sums and values are removed, but the model's network is unchanged. If they were in "
-    "the first fit, its weights still reflect their states and rewards. To erase that too, fit a "
-    "new model on logs without them"
-)
 
 
 def fit(
@@ -175,36 +164,6 @@ def adapt(
     The rows join the library at their task's next `update`, whose keywords these are.
     """
     return take_in(model, logs, Request(False, retain, allow_repeats), monitor)
-
-
-@on_model
-def forget(model: Model, tasks: Any) -> Model:
-    """Remove one task or several from the model, and relearn the library without them.
-
-    Features stay as they are. A network that was trained on a task still holds what it learned from
-    it, and a warning says so. To erase that, fit a new model on logs without the task.
-    """
-    names, member = dict.fromkeys(task_ids(tasks)), model.tasks.columns.member
-    table = model.descriptors.table
-    rows = rows_of(
-        model, [x for x in names if x in model.tasks or not (x in model.clocks or x in table)]
-    )
-    if not np.delete(member, rows).any():
-        raise TaskError("that would leave the library with no task; fit a new model instead")
-    if isinstance(model.features, Network) and member[rows].any():
-        warnings.warn(_STILL_HELD, TaskWarning, stacklevel=3)
-    kept = model.emptied.tasks.copy([x for x in model.tasks if x not in names], model.tasks)
-    clocks = {name: clock for name, clock in model.clocks.items() if name not in names}
-    described = dataclasses.replace(
-        model.descriptors, table={x: table[x] for x in table if x not in names}
-    )
-    logged = {name: own for name, own in model.kept.items() if name not in names}
-    rest = dataclasses.replace(model, tasks=kept, clocks=clocks, descriptors=described, kept=logged)
-    if not member[rows].any():
-        return rest
-    # Every estimate is made again, or the others' would keep a trace of the forgotten.
-    rest = model.method.learn(rest, Lesson(kept))
-    return relearned(rest) if table else estimates.estimated(rest, np.arange(len(kept)))
 
 
 def join(models: Iterable[Model]) -> Model:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -80,6 +80,7 @@ def choose(
     if name == "fixed":
         features = None
     if name == "network":
+        _require_levels(logs, logs.categories)
         features = learned(logs, np.array(bounds(logs)), seed, monitor or Monitor(), team or Team())
     if isinstance(features, FeatureMap):
         chosen: FeatureMap | None = features
@@ -167,17 +168,21 @@ def _completed(features: FeatureMap, logs: Logs) -> FeatureMap:
                 f"the features have bounds for {len(low)} columns, but the logs have {logs.obs_dim}"
             )
         case OneHot(levels=None):
-            for j in (j for j, values in enumerate(logs.census.levels) if values is None):
-                raise SettingError(
-                    f"obs column {logs.column(j)} has over {MAX_LEVELS:,} values, too many for "
-                    "one-hot"
-                )
-            return replace(features, levels=logs.census.levels, labelled=tuple(logs.labels))
+            _require_levels(logs, range(logs.obs_dim))
+            return replace(features, levels=logs.census.levels, labelled=logs.categories)
         case OneHot(levels=levels) | Network(levels=levels) if len(levels) != logs.obs_dim:
             raise SettingError(f"the features take {len(levels)} columns, not {logs.obs_dim}")
         case OneHot(rest=rest):
             return replace(features, rest=rest and _completed(rest, logs))
     return features
+
+
+def _require_levels(logs: Logs, columns: Iterable[int]) -> None:
+    for j in (j for j in columns if logs.census.levels[j] is None):
+        raise SettingError(
+            f"obs column {logs.column(j)} has over {MAX_LEVELS:,} values, too many for one-hot; "
+            f"give your own feature function, or name a map that takes them as numbers"
+        )
 
 
 def bounds(logs: Logs) -> tuple[list[float], list[float]]:
@@ -196,7 +201,9 @@ def bounds(logs: Logs) -> tuple[list[float], list[float]]:
 def _by_column(asked: Boxed | None, logs: Logs, default: bool) -> FeatureMap:
     """A boxed map on the numeric columns, with one-hot features for the categorical ones."""
     found, (low, high) = logs.census, bounds(logs)
-    categorical = set(logs.labels) | (_few_valued(found.levels, logs.rows) if default else set())
+    unordered = logs.categories if default else tuple(logs.labels)
+    categorical = set(unordered) | (_few_valued(found.levels, logs.rows) if default else set())
+    _require_levels(logs, unordered)
     high = [low[j] if j in categorical else top for j, top in enumerate(high)]
     n = int(np.less(low, high).sum())
     if asked is None:
@@ -209,8 +216,8 @@ def _by_column(asked: Boxed | None, logs: Logs, default: bool) -> FeatureMap:
     if not categorical:
         return rest
     levels = [v if j in categorical else None for j, v in enumerate(found.levels)]
-    mixed = OneHot(levels, tuple(logs.labels), rest if n else None)
-    return replace(mixed, crossed=mixed.size(logs.obs_dim) <= _CROSSED)
+    mixed = OneHot(levels, unordered, rest if n else None)
+    return replace(mixed, crossed=mixed.size(logs.obs_dim) <= _CROSSED or n + len(categorical) == 1)
 
 
 def _few_valued(levels: list[np.ndarray | None], rows: int) -> set[int]:

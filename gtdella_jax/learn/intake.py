@@ -3,25 +3,22 @@
 import numbers
 import warnings
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gtdella_jax import td
 from gtdella_jax.errors import LogsError, Notice, SettingError, TaskWarning
-from gtdella_jax.learn import estimates, teamwork
+from gtdella_jax.learn import estimates, teamwork, vetting
 from gtdella_jax.learn.changes import contradicted
 from gtdella_jax.learn.describing import kept_up
 from gtdella_jax.learn.method import Lesson
 from gtdella_jax.learn.passes import Pass
 from gtdella_jax.logs import Logs, parts, repeats, require_logs
 from gtdella_jax.logs.build import continued
-from gtdella_jax.logs.census import require_gamma
-from gtdella_jax.logs.names import key
 from gtdella_jax.logs.rows import Span
 from gtdella_jax.model.model import Model
-from gtdella_jax.model.query import warn_of_strange
 from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.memory import require_bytes
 from gtdella_jax.runtime.monitor import Monitor
@@ -49,13 +46,19 @@ class Request:
 def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None) -> Model:
     """The model with the logs taken in."""
     require_logs(logs, transitions=False)
-    require_same_columns(model, logs)
+    vetting.require_same_columns(model, logs)
     team, own, dealt = Team(), None, False
     if request.across_hosts:
         team = Team.of_all_hosts()
         model, own, dealt = _divided(model, logs, team)
-    logs = continued(logs, model.clocks if request.retain else {}, request.allow_repeats)
-    require_gammas(model, logs)
+    given, logs = (
+        logs,
+        continued(logs, model.clocks if request.retain else {}, request.allow_repeats),
+    )
+    vetting.require_gammas(model, logs)
+    vetting.require_one_step(model, logs)
+    if request.retain and not request.allow_repeats:
+        vetting.require_new_ids(model, given, logs.timing.had if logs.timing else ())
     extents = logs.census.tasks
     names = [name for name in extents if own is None or name in own]
     job = list(extents.items()), logs.census.digest, model.features, model.method, model.trace_decay
@@ -69,7 +72,9 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     changed = contradicted(model, unseen, names) if request.retain else []
     new = [name for name in names if name not in model.tasks]
     before = model.tasks.including(new)
-    before = before.put(before.rows(new), gamma=[extents[name].gamma for name in new])
+    # Under a half-life, a task's gamma is the mean of its discounts, which new waits refine.
+    timed = names if logs.reading.get("half_life") else new
+    before = before.put(before.rows(timed), gamma=[extents[name].gamma for name in timed])
     lesson = Lesson(before, names, unseen, request.learn, team, monitor, dealt)
     taught = model.method.learn(
         _summed(replace(model, tasks=before), lesson, logs, request), lesson
@@ -88,11 +93,13 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     if changed := sorted(set(changed) - set(failed)):
         shown = ", ".join(map(repr, changed[:_NAMED])) + ", …" * (len(changed) > _NAMED)
         warnings.warn(
-            f"the new rows of these tasks contradict their earlier values: {shown}. If they have "
-            f"changed for good, update them with retain 0",
+            f"the new rows of these tasks contradict their earlier values: {shown}. Their "
+            f"values now mix both, so check those rows for a change of units or a fault",
             Notice,
             stacklevel=2,
         )
+    if request.retain < 1:
+        warn_of_dropped(model, sound, request.retain)
     if not request.learn:
         return estimates.estimated(taught, rows)
     return kept_up(estimates.caught_up(taught, rows))
@@ -124,14 +131,15 @@ def _summed(model: Model, lesson: Lesson, given: Logs, request: Request) -> Mode
     """The first pass: the tasks with the new rows in their sums."""
     rows, method = model.tasks.rows(lesson.names), model.method
     extents = [given.census.tasks[name] for name in lesson.names]
-    old = model.tasks.take(rows, "transitions", "visits", "terminates")
+    old = model.tasks.take(rows, "transitions", "visits", "terminates", "peak", "words")
     assert lesson.logs is not None
     added = [lesson.logs.census.tasks[name].visit.rows for name in lesson.names]
+    transitions = request.retain * old.transitions + added
     earlier = [visits[1 - _VISITS :] if request.retain else () for visits in old.visits]
     model = model.put(
         rows,
         status=Status.OK,
-        transitions=request.retain * old.transitions + added,
+        transitions=transitions,
         visits=np.fromiter(
             (
                 visits if name in given.clocks else (*visits, new.visit)
@@ -139,13 +147,34 @@ def _summed(model: Model, lesson: Lesson, given: Logs, request: Request) -> Mode
             ),
             object,
         ),
-        terminates=old.terminates | np.array([new.terminates for new in extents], bool),
+        terminates=old.terminates | np.array([new.endings for new in extents], bool),
+        ending=vetting.lone_endings(given, lesson.names) * ~(old.terminates & bool(request.retain)),
+        peak=vetting.usual_peaks(given, lesson.names, bool(request.retain) * old.peak, transitions),
+        words=_words(lesson.logs, lesson.names, old.words),
     )
     sums = model.tasks.take(rows, *method.additive)
     if request.retain < 1:
         sums = td.decay(sums, float(request.retain))
     sums = lesson.read(model, sums, Pass("Summing rows", method.add_rows))
     return model.put(rows, **{field: getattr(sums, field) for field in method.additive})
+
+
+def _words(logs: Logs, names: Sequence[str], earlier: np.ndarray) -> np.ndarray:
+    """The codes of each task's categories, with those in these logs."""
+    found = {x: set(own) for x, own in zip(names, earlier, strict=True) if own is not None}
+    for chunk in logs if logs.labels else ():
+        codes = np.hstack([x[:, list(logs.labels)] for x in (chunk.rows.obs, chunk.rows.next_obs)])
+        for name, span in (item for item in chunk.spans() if item[0] in found):
+            found[name].update(np.unique(codes[span]).tolist())
+    return np.fromiter((tuple(sorted(found[x])) if x in found else None for x in names), object)
+
+
+def warn_of_dropped(model: Model, names: Sequence[str], retain: float) -> None:
+    """Say how many of the model's rows of these tasks are dropped, or count for less."""
+    known = [name for name in names if name in model.tasks]
+    if count := round(model.tasks.columns.transitions[model.tasks.rows(known)].sum()):
+        fate = f"now count {retain:g} times as much" if retain else "were dropped from the model"
+        warnings.warn(f"the {count:,} earlier rows of {_named(known)} {fate}", Notice, stacklevel=2)
 
 
 def without_repeats(
@@ -176,21 +205,6 @@ def without_repeats(
     return parts.select(logs, spans), [name for name in names if spans[name]]
 
 
-def require_gammas(model: Model, logs: Logs) -> None:
-    """Refuse a discount that has changed, or that leaves the values undefined."""
-    extents, columns = logs.census.tasks, model.tasks.columns
-    for name in (name for name in extents if name in model.tasks):
-        require_gamma(name, columns.gamma.item(model.tasks.index[name]), extents[name].gamma)
-    undiscounted = next((name for name, task in extents.items() if task.gamma == 1), None)
-    if undiscounted and not (
-        any(x.terminates for x in extents.values()) or columns.terminates.any()
-    ):
-        raise LogsError(
-            f"task {undiscounted!r} has gamma 1, but no episode ever terminates, so values are "
-            f"undefined; mark the terminal rows or lower gamma"
-        )
-
-
 def _require_room(model: Model, tasks: int) -> None:
     kept, working = model.method.footprint(model, tasks)
     require_bytes(
@@ -201,33 +215,6 @@ def _require_room(model: Model, tasks: int) -> None:
         "use fewer features (memory grows with their square), fewer tasks, float32, or a "
         "smaller k if the method has one",
     )
-
-
-def require_same_columns(model: Model, logs: Logs) -> None:
-    """Refuse logs whose observation columns are not the model's, and warn of new values."""
-    columns = model.columns
-    if logs.obs_dim != model.obs_dim:
-        raise LogsError(
-            f"the logs have {logs.obs_dim} observation columns, but the model has {model.obs_dim}"
-        )
-    names = [list(map(key, x or ())) for x in (logs.obs_names, columns.names)]
-    if all(names) and names[0] != names[1]:
-        raise LogsError(
-            f"the logs observe {list(logs.obs_names or ())}, but the model {columns.names}"
-        )
-    for j, labels in enumerate(columns.labels):
-        if (j in logs.labels) != bool(labels):
-            ours, theirs = ("text", "numbers") if labels else ("numbers", "text")
-            raise LogsError(f"obs column {logs.column(j)} holds {theirs}, but {ours} in the model")
-    columns.warn_of_new(logs.labels)
-    # The sample and the extremes save a pass over logs that have no such state.
-    found = logs.census
-    if (
-        model.tasks
-        and logs.rows
-        and model.strangeness(np.vstack([found.sample, found.low, found.high])).any()
-    ):
-        warn_of_strange(sum(np.count_nonzero(model.strangeness(x.rows.obs)) for x in logs))
 
 
 def _named(tasks: Collection[str]) -> str:

@@ -15,10 +15,17 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Extent(NamedTuple):
-    """One task's rows: their discount, whether any is terminal, and their count and hashes."""
+    """One task's rows.
+
+    Attributes:
+        endings: How many are terminal.
+        final: A hash of the last one's state if it is terminal, and otherwise 0.
+        visit: Their count and hashes.
+    """
 
     gamma: float
-    terminates: bool
+    endings: int
+    final: int
     visit: repeats.Visit
 
 
@@ -44,14 +51,16 @@ class Census(NamedTuple):
 
 def take_census(chunks: Iterable[Chunk]) -> Census:
     """Go through the chunks once. There may be none."""
-    scans, tasks = dict[str, repeats.Scan](), dict[str, tuple[float, bool]]()
+    scans, tasks = dict[str, repeats.Scan](), dict[str, tuple[float, int, int]]()
     rows, digest, states = 0, 0, _States()
     for chunk in chunks:
         hashes = repeats.hashes(chunk.rows)
         for (name, span), gamma in zip(chunk.spans(), chunk.gammas.tolist(), strict=True):
-            earlier, ended = tasks.get(name, (gamma, False))
+            earlier, endings, _ = tasks.get(name, (gamma, 0, 0))
             require_gamma(name, earlier, gamma)
-            tasks[name] = earlier, ended or bool(chunk.rows.terminated[span].any())
+            ended = chunk.rows.terminated[span]
+            final = int(repeats.state_hashes(chunk.rows.obs[span][-1:])[0]) if ended[-1] else 0
+            tasks[name] = earlier, endings + int(np.count_nonzero(ended)), final
             scans.setdefault(name, repeats.Scan()).read(hashes[span])
         places = np.arange(rows, rows + len(hashes), dtype=np.uint64)
         digest += repeats.digest(chunk.rows, hashes, places)

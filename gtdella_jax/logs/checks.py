@@ -125,6 +125,8 @@ class Checker:
 
     def gammas(self, gamma: Any) -> np.ndarray:
         """Each task's discount, from a number, a mapping by task, or a value for each row."""
+        if gamma is None:
+            raise LogsError("give gamma, a discount between 0 and 1, or else a half-life")
         if isinstance(gamma, Mapping):
             by_task = {task_id(key): value for key, value in gamma.items()}
             if absent := [name for name in self.names if name not in by_task]:

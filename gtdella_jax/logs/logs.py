@@ -9,6 +9,7 @@ from typing import Any
 from gtdella_jax.errors import LogsError
 from gtdella_jax.logs.census import Census, take_census
 from gtdella_jax.logs.excerpt import Excerpt
+from gtdella_jax.logs.oddities import Peak
 from gtdella_jax.logs.rows import Chunk, Rows
 from gtdella_jax.logs.timing import Arranged, Clock
 
@@ -27,6 +28,8 @@ class Logs:
         dropped: How many rows were not transitions, by reason.
         missing: How many values were missing, by column.
         labels: For each observation column that held text, the text that its numbers stand for.
+        discrete: The columns whose numbers are known to be categories.
+        peaks: Each task's largest rewards.
         reading: The arguments with which `read_logs` reads more logs of this kind.
         noted: The excerpt, if it was taken while chunks that are slow to read were checked.
         timing: The rows as they were logged, if they have times.
@@ -39,6 +42,8 @@ class Logs:
     dropped: Mapping[str, int] = field(default_factory=dict)
     missing: Mapping[str, int] = field(default_factory=dict)
     labels: Mapping[int, Mapping[float, str]] = field(default_factory=dict)
+    discrete: frozenset[int] = frozenset()
+    peaks: Mapping[str, list[Peak]] = field(default_factory=dict, repr=False)
     reading: Mapping[str, Any] = field(default_factory=dict, repr=False)
     noted: Excerpt | None = field(default=None, repr=False)
     timing: Arranged | None = field(default=None, repr=False)
@@ -52,6 +57,11 @@ class Logs:
     def clocks(self) -> Mapping[str, Clock]:
         """Where each task's rows lie in time, if that tells them from other logs' rows."""
         return self.timing.clocks if self.timing else {}
+
+    @property
+    def categories(self) -> tuple[int, ...]:
+        """The observation columns whose values have no order."""
+        return tuple(sorted({*self.labels, *self.discrete}))
 
     @functools.cached_property
     def excerpt(self) -> list[Rows]:

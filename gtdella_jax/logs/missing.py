@@ -19,7 +19,7 @@ class Missing:
 
     Args:
         codes: Numbers that mean missing, in a list or with commas. By default, those such as -9999
-            do where they lie far from the column's other values.
+            do in a state, where they lie far from the column's other values.
     """
 
     def __init__(self, codes: Any = None) -> None:
@@ -31,20 +31,25 @@ class Missing:
         except (TypeError, ValueError):
             raise SettingError(f"missing takes numbers, such as '-1,99', not {codes!r}") from None
 
-    def noted(self, names: Sequence[str], values: np.ndarray, codes: Any = True) -> np.ndarray:
-        """The columns, counted, with NaN for each code in the cells where `codes` allows one."""
-        if np.any(codes) and (coded := self._coded(names, values, codes)) is not None:
+    def noted(
+        self, names: Sequence[str], values: np.ndarray, guess: bool = True, named: bool = True
+    ) -> np.ndarray:
+        """The columns, counted, with NaN for the codes that were `named`, or else for a `guess`."""
+        if named and self._codes is not None:
+            values = np.where(np.isin(values, self._codes), np.nan, values)
+        elif guess and (coded := self.suspects(values)) is not None:
+            for j in np.flatnonzero(coded.any(0)).tolist():
+                self._guessed[names[j]] = values[coded[:, j], j][0]
             values = np.where(coded, np.nan, values)
         if (blank := np.isnan(values)).any():
             self.counts += collections.Counter(dict(zip(names, blank.sum(0).tolist(), strict=True)))
         return values
 
-    def _coded(self, names: Sequence[str], values: np.ndarray, allowed: Any) -> np.ndarray | None:
-        if self._codes is not None:
-            return np.isin(values, self._codes)
-        if not (large := (values >= min(_NINES)) | (values <= -min(_NINES))).any():
+    def suspects(self, values: np.ndarray) -> np.ndarray | None:
+        """The cells that look like codes, unless the user has said which numbers are."""
+        if self._codes is not None or not (large := np.abs(values) >= min(_NINES)).any():
             return None
-        coded = large & allowed & (np.abs(values) <= max(_NINES))
+        coded = large & (np.abs(values) <= max(_NINES))
         coded[coded] = np.isin(values[coded].astype(np.float32), _USUAL.astype(np.float32))
         for j in np.flatnonzero(coded.any(0)).tolist():
             found, others = values[coded[:, j], j], values[~coded[:, j], j]
@@ -55,8 +60,6 @@ class Missing:
                 apart = (found < 0) & (others.min() >= 0)
                 far = apart | (distance > np.maximum(5 * np.ptp(others), np.abs(found) / 2))
             coded[coded[:, j].copy(), j] = far
-            if far.any():
-                self._guessed[names[j]] = found[far][0]
         return coded
 
     def rename(self, names: Mapping[str, str]) -> None:
@@ -64,7 +67,6 @@ class Missing:
         for part in (part for part in names if part in self.counts):
             count = self.counts.pop(part)
             self.counts[names[part]] = max(self.counts[names[part]], count)
-        self._guessed = {names.get(name, name): code for name, code in self._guessed.items()}
 
     def report(self, tasks: int, strict: bool) -> None:
         """Say which codes were guessed. If `strict`, refuse a column that is mostly missing."""

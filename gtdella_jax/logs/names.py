@@ -23,6 +23,11 @@ def printable(value: object) -> str:
     )
 
 
+def shortened(text: str, most: int = 60) -> str:
+    """Text for a table or a message, without its middle if it is very long."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 + 1 :]}"
+
+
 def figure(value: float, digits: int = 3) -> str:
     """A number for people: this many significant digits, or all those before its point."""
     if 10 ** (digits - 1) <= abs(value) < 1e12:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gtdella_jax.errors import LogsError
 from gtdella_jax.logs.rows import Chunk, Rows
 from gtdella_jax.logs.steps import Steps, concatenate, pick, require_alike
 
@@ -27,12 +28,11 @@ class Pairing:
     Args:
         numbers: The tasks' numbers by id, as `check` fills them in.
         autoreset: Whether the row after an ending holds only that episode's last observation.
-            A reward in such a row shows that it is a real step, and turns this off.
     """
 
     def __init__(self, numbers: dict[str, int], autoreset: bool = False) -> None:
         self.dropped: collections.Counter[str] = collections.Counter()
-        self.rows = 0
+        self.rows = self.paid_resets = 0
         self._numbers, self._autoreset = numbers, autoreset
         self._waiting: _Waiting | None = None
 
@@ -48,8 +48,13 @@ class Pairing:
 
         ending = steps.terminated | steps.truncated
         reset = np.roll(ending & ~last, 1)
-        self._autoreset = self._autoreset and not (np.abs(steps.reward[reset]) > 0).any()
         reset &= self._autoreset
+        if (reset & ending).any():
+            raise LogsError(
+                "an episode ends on the step after another did, which cannot happen under "
+                "next-step autoreset; give the layout 'gymnasium-same-step'"
+            )
+        self.paid_resets += int(np.count_nonzero(np.abs(steps.reward[reset]) > 0))
         goes_on = ~(last | steps.gap | ending | reset)
         if steps.next_obs is None:
             successor = goes_on | np.roll(reset, -1)
@@ -83,7 +88,7 @@ class Pairing:
         )
 
         self.rows += int(kept.sum())
-        discount = np.where(steps.terminated, 0, steps.gamma)
+        discount = np.where(steps.terminated, 0, steps.discount)
         rows = Rows(
             steps.obs,
             steps.reward,

@@ -104,6 +104,11 @@ def hashes(rows: Rows) -> np.ndarray:
     return _mixed(np.column_stack(pair))
 
 
+def state_hashes(obs: np.ndarray) -> np.ndarray:
+    """A hash of each state, which is never 0."""
+    return _mixed(_folded(obs + 0.0)) | np.uint64(1)
+
+
 def digest(rows: Rows, found: np.ndarray, places: np.ndarray) -> int:
     """A hash of every number in the rows, from their `hashes` and their places in the logs."""
     rest = np.column_stack([rows.follows * 1.0, *([] if rows.time is None else [rows.time])])

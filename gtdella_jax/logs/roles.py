@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-BY_FILE, LAST_ROW = ":file:", ":last:"
+BY_FILE, BY_COLUMN, LAST_ROW = ":file:", ":columns:", ":last:"
+# What a cell of a table with a column for each task is called.
+WIDE_VALUE = "reading"
 
 Names = str | Sequence[str] | None
 
@@ -24,12 +26,18 @@ class Roles:
     """`read_logs`' keywords. None leaves a part to its default, and "" turns it off.
 
     `by_file` says that a file with no task column is one task, as the model's first logs were.
+    `order` says whether the "day" or the "month" came first in their dates.
     """
 
     gamma: float | Mapping[Any, float] | str | None = _role(
         "The discount: a number, or the name of a column."
     )
-    task: Names = _role("Each row's task (task), in one column or several; or :file:.", "ids")
+    half_life: Any = _role(
+        "In place of gamma: the time in which a reward halves, such as 30d.", None
+    )
+    task: Names = _role(
+        "Each row's task (task), in one column or several; or :file: or :columns:.", "ids"
+    )
     obs: Names = _role("The state: names or patterns, with commas (obs_0,obs_1,…).", "states")
     reward: str | float | None = _role("The reward or cost (reward), or one number for all rows.")
     next_obs: Names = _role("The next state (the next_ columns, or else the next row).", "states")
@@ -40,8 +48,10 @@ class Roles:
     truncated: str | None = _role("True where the recording stopped.", found_as=("truncated",))
     episode: Names = _role("Episode ids.", "ids", ("episode",))
     time: Names = _role("The time, in one column or several.", "times", ("time", "timestamp"))
-    time_format: str | None = _role("Such as '%d/%m/%Y %H:%M' (ISO 8601).", None)
-    step: Any = _role("The wait between rows, such as 5 or 15min (their median).", None)
+    time_format: str | None = _role(
+        "Such as '%d/%m/%Y %H:%M', or number (what the dates show).", None
+    )
+    step: Any = _role("The wait between rows, such as 5, 15min or any (their median).", None)
     action: str | None = _role("The action taken, for learning a policy.")
     ratio: str | None = _role("Importance ratios.", found_as=("ratio",))
     behaviour: str | None = _role("The logged action's probability under the logging policy.")
@@ -50,6 +60,7 @@ class Roles:
     encoding: str | None = _role("Of a text file, such as cp1252 or utf-16 (utf-8).", None)
     layout: str | None = _role("gymnasium-vector, gymnasium-same-step or scope-rl.", None)
     by_file: bool = False
+    order: str | None = None
 
 
 ROLES = {role.name: role.metadata for role in fields(Roles) if role.metadata}

@@ -19,7 +19,8 @@ class Steps(NamedTuple):
     Attributes:
         task: A number for each id, in order of arrival.
         episode: A hash of each episode's id, if there are any.
-        time, kind: Seconds or steps, and their `times.Kind`, if there are any.
+        gamma, discount: The task's discount, and this row's, which may follow its wait.
+        time, kind, offset: As in `times.Times`, if there are any.
         gap: Whether the episode's next row comes too late to be this one's successor.
         had: Whether its transition was in earlier logs.
     """
@@ -28,6 +29,7 @@ class Steps(NamedTuple):
     obs: np.ndarray
     reward: np.ndarray
     gamma: np.ndarray
+    discount: np.ndarray
     ratio: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
@@ -37,6 +39,7 @@ class Steps(NamedTuple):
     episode: np.ndarray | None
     time: np.ndarray | None
     kind: np.ndarray | None
+    offset: np.ndarray | None
     action: np.ndarray | None
 
 
@@ -64,8 +67,12 @@ def check(
     numbers: dict[str, int],
     missing: Missing,
     obs_names: Sequence[str] | None = None,
+    published: bool = False,
 ) -> Steps:
-    """Check `from_arrays`' keywords. New tasks are added to `numbers`, and blanks to `missing`."""
+    """Check `from_arrays`' keywords. New tasks are added to `numbers`, and blanks to `missing`.
+
+    In a `published` table, unlike in a program's arrays, a reward of -999 may be a code.
+    """
     required = {"task", "obs", "reward", "gamma"}
     for name in (required - columns.keys()) | (columns.keys() - set(PARTS)):
         raise LogsError(f"{name} is missing" if name in required else f"unknown column {name!r}")
@@ -80,15 +87,28 @@ def check(
     checker.require_finite("obs", obs, obs_names)
     missing.rows += n
 
-    def optional(part: str, default: float, codes: Any = False) -> np.ndarray:
+    obs = missing.noted(labels, obs)
+
+    def optional(part: str, default: float) -> np.ndarray:
         if columns.get(part) is None:
             return np.full(n, float(default))
-        return missing.noted([part], checker.numbers(part, columns[part])[:, None], codes)[:, 0]
+        found = checker.numbers(part, columns[part])[:, None]
+        return missing.noted([part], found, guess=False, named=part == "reward")[:, 0]
 
     terminated, truncated = (checker.flags(x, optional(x, 0)) for x in ("terminated", "truncated"))
     ratio = _ratios(checker, columns, optional)
-    # A penalty at an ending may look like a code for a missing value.
-    reward = optional("reward", np.nan, terminated[:, None] != 1)
+    reward = optional("reward", np.nan)
+    if published and (coded := missing.suspects(reward[:, None])) is not None:
+        # At an ending it is a penalty, and beside a missing state its row is dropped either way.
+        doubtful = coded[:, 0] & (terminated != 1) & ~np.isnan(obs).any(1)
+        code = f"{reward[doubtful.argmax()]:g}"
+        checker.require(
+            "reward",
+            reward,
+            ~doubtful,
+            f"it could be a penalty or a code for no reading. Give missing as '' if it is real, "
+            f"or as '{code}' if it is a code",
+        )
     if (next_obs := columns.get("next_obs")) is not None:
         next_obs = checks.matrix("next_obs", next_obs)
         if next_obs.shape != obs.shape:
@@ -100,22 +120,22 @@ def check(
     if (episode := columns.get("episode")) is not None:
         names, index = checks.ids("episode", episode, n)
         episode = np.array([_hashed(name) for name in names])[index]
-    time = kind = None
+    time = kind = offset = None
     if columns.get("time") is not None:
-        time, kind = times.from_values(columns["time"])
+        time, kind, offset = times.from_values(columns["time"])
         checker.require("time", time, np.isfinite(checker.per_row("time", time)), "it is needed")
     unknown = np.isnan(terminated + truncated + ratio)
     if (action := columns.get("action")) is not None:
         action = checker.per_row("action", np.asarray(action))
         if action.dtype.kind == "f":
-            unknown |= np.isnan(
-                missing.noted(["action"], action.reshape(n, -1).sum(1)[:, None], False)[:, 0]
-            )
+            whole = action.reshape(n, -1).sum(1)[:, None]
+            unknown |= np.isnan(missing.noted(["action"], whole, guess=False, named=False)[:, 0])
     return Steps(
         task=np.array([numbers.setdefault(x, len(numbers)) for x in checker.names])[checker.task],
-        obs=missing.noted(labels, obs),
+        obs=obs,
         reward=np.where(unknown, np.nan, reward),
-        gamma=checker.gammas(columns["gamma"])[checker.task],
+        gamma=(gamma := checker.gammas(columns["gamma"])[checker.task]),
+        discount=gamma,
         ratio=ratio,
         terminated=terminated == 1,
         truncated=truncated == 1,
@@ -125,6 +145,7 @@ def check(
         episode=episode,
         time=time,
         kind=kind,
+        offset=offset,
         action=action,
     )
 

@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gtdella_jax.errors import LogsError, SettingError
+from gtdella_jax.logs import calendars
 from gtdella_jax.logs.checks import CellError
 
 DAY = 86_400
 _SECONDS = {"day": DAY, "hour": 3600, "minute": 60, "second": 1}
 _DIGITS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_OFFSET = r"\d(?::\d|T\d).*(?:Z|UTC|GMT|[+-]\d\d?(?::?\d\d)?)$"
+_OFFSET = r"\d(?::\d|T\d).*?(?:Z|UTC|GMT|([+-])(\d\d?)(?::?(\d\d))?)$"
 _FIRST_YEAR, _LAST_YEAR = 1900, 2100
+_DAYS = {"d": 1, "day": 1, "w": 7, "week": 7, "mo": 30.4375, "month": 30.4375, "y": 365.25}
+_DAYS["year"] = _DAYS["y"]
 
 
 class Kind(enum.IntEnum):
@@ -27,34 +30,38 @@ class Kind(enum.IntEnum):
 
 
 class Times(NamedTuple):
-    """Each row's time, in seconds if it is a date, and its `Kind`."""
+    """Each row's time, in seconds if it is a date; its `Kind`; and its zone's lead over UTC."""
 
     value: np.ndarray
     kind: np.ndarray
+    offset: np.ndarray
+
+    @classmethod
+    def of(cls, value: np.ndarray, kind: Any, offset: Any = 0) -> "Times":
+        """The kind and the offset may be one for all."""
+        return cls(value, np.full(len(value), kind, np.int8), np.full(len(value), offset, np.int32))
 
 
-def from_values(values: Any, pattern: str | None = None) -> Times:
-    """From numbers, dates, durations, or texts in ISO 8601 or the pattern."""
+def from_values(values: Any, pattern: str | None = None, orders: set[str] | None = None) -> Times:
+    """From numbers, dates, durations or texts. `orders` is as for `calendars.as_iso`."""
     if isinstance(values, Times):
         return values
     if getattr(getattr(values, "dtype", None), "tz", None):  # from pandas
-        return _times(
-            from_values(values.to_numpy("datetime64[us]")).value, Kind.DATES_WITH_AN_OFFSET
+        dates = getattr(values, "array", values)
+        utc, local = (
+            from_values(x).value for x in (dates.tz_convert(None), dates.tz_localize(None))
         )
+        return Times.of(utc, Kind.DATES_WITH_AN_OFFSET, np.nan_to_num(local - utc))
     array = np.asarray(values)
     array = array[:, 0] if array.shape[1:] == (1,) else array
     if array.ndim != 1:
         raise LogsError(f"time must have one value for each row, not the shape {array.shape}")
     if array.dtype.kind in "mM":
         since = array - np.datetime64(0, "s") if array.dtype.kind == "M" else array
-        return _times(since / np.timedelta64(1, "s"), array.dtype.kind == "M")
+        return Times.of(since / np.timedelta64(1, "s"), array.dtype.kind == "M")
     if array.dtype.kind in "iuf" and pattern is None:
         return _from_digits(array.astype(float))
-    return _from_texts(array, pattern)
-
-
-def _times(value: np.ndarray, kind: Any) -> Times:
-    return Times(value, np.full(len(value), kind, np.int8))
+    return _from_texts(array, pattern, set() if orders is None else orders)
 
 
 def _from_digits(numbers: np.ndarray) -> Times:
@@ -63,13 +70,13 @@ def _from_digits(numbers: np.ndarray) -> Times:
         years = numbers / 10 ** (count - 4)
         if ((years >= _FIRST_YEAR) & (years < _LAST_YEAR)).all() and not (numbers % 1).any():
             try:
-                return _from_texts(numbers.astype(np.int64), pattern)
+                return _from_texts(numbers.astype(np.int64), pattern, set())
             except CellError:
                 break
-    return _times(numbers, Kind.NUMBERS)
+    return Times.of(numbers, Kind.NUMBERS)
 
 
-def _from_texts(cells: np.ndarray, pattern: str | None) -> Times:
+def _from_texts(cells: np.ndarray, pattern: str | None, orders: set[str]) -> Times:
     import pandas as pd  # here, so that plain numbers do not load it
 
     rows, distinct = pd.factorize(cells, use_na_sentinel=False)
@@ -80,11 +87,18 @@ def _from_texts(cells: np.ndarray, pattern: str | None) -> Times:
             return _from_digits(numbers.to_numpy(float)[rows])
         if texts.str.fullmatch(r"\d{4}-?W\d\d(-?\d)?").all():
             pattern, texts = "%GW%V%u", (texts.str.replace("-", "") + "1").str[:8]
-    try:
-        dates = pd.to_datetime(texts, format=pattern or "ISO8601", utc=True, errors="coerce")
-    except (ValueError, re.error) as error:
-        raise LogsError(f"the time format {pattern!r} is not valid: {error}") from None
-    if (bad := dates.isna().to_numpy()[rows]).any():
+
+    def parsed(texts: Any, pattern: str | None) -> np.ndarray:
+        try:
+            dates = pd.to_datetime(texts, format=pattern or "ISO8601", utc=True, errors="coerce")
+        except (ValueError, re.error) as error:
+            raise LogsError(f"the time format {pattern!r} is not valid: {error}") from None
+        return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+
+    seconds = parsed(texts, pattern)
+    if pattern is None and np.isnan(seconds).mean() > 0.5:
+        seconds = parsed(texts := pd.Series(calendars.as_iso(texts.tolist(), orders)), None)
+    if (bad := np.isnan(seconds)[rows]).any():
         row = int(bad.argmax())
         if pd.isna(cells[row]) or not str(cells[row]).strip():
             raise CellError(row, None, "time is missing")
@@ -94,23 +108,29 @@ def _from_texts(cells: np.ndarray, pattern: str | None) -> Times:
             f"time is {str(cells[row])!r}, which is not like {pattern or '2026-01-31 23:00'}; "
             f"give the time format, such as '%d/%m/%Y %H:%M'",
         )
-    seconds = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
-    zoned = texts.str.contains(_OFFSET).to_numpy(int) if pattern is None else "%z" in pattern
-    return _times(seconds[rows], np.broadcast_to(Kind.LOCAL_DATES + zoned, len(texts))[rows])
+    may_have_zone = pattern is None or "%z" in pattern
+    zones = [may_have_zone and re.search(_OFFSET, text) for text in texts]
+    offsets = np.array([_offset(*zone.groups("0")) if zone else 0 for zone in zones])
+    zoned = np.array(list(map(bool, zones))) | ("%z" in (pattern or ""))
+    return Times.of(seconds[rows], Kind.LOCAL_DATES + zoned[rows], offsets[rows])
 
 
-def from_parts(parts: Mapping[str, np.ndarray], pattern: str | None) -> Times:
-    """From several columns by name: a date or a year, then ever smaller parts."""
+def _offset(sign: str, hours: str, minutes: str) -> int:
+    return (-60 if sign == "-" else 60) * (60 * int(hours) + int(minutes))
+
+
+def from_parts(start: Times, parts: Mapping[str, np.ndarray]) -> Times:
+    """From the first of several columns, which is a date or a year, and ever smaller parts."""
     (name, first), *rest = parts.items()
-    if pattern or any(cells.dtype.kind not in "iuf" for _, cells in rest):
-        rows = zip(*(cells.astype(str) for cells in parts.values()), strict=True)
-        return from_values(list(map(" ".join, rows)), pattern)
-    start = from_values(first)
+    if any(cells.dtype.kind not in "iuf" for _, cells in rest):  # a time of day, and its zone
+        clocks = zip(*(cells.astype(str) for _, cells in rest), strict=True)
+        since = from_values([f"1 Jan 1970 {' '.join(clock)}" for clock in clocks])
+        return since._replace(value=start.value + since.value)
     if ((start.value >= _FIRST_YEAR) & (start.value < _LAST_YEAR)).all():
         (name, second), *rest = rest
         if not rest:  # a quarter, a day of the year, or a month or week
             base = {"q": 10, "d": 1000}.get(name[0].lower(), 100)
-            return _times(start.value * base + second, Kind.NUMBERS)
+            return Times.of(start.value * base + second, Kind.NUMBERS)
         (name, third), *rest = rest
         second, third = (third, second) if name.lower().startswith("mon") else (second, third)
         start = from_values(
@@ -148,17 +168,37 @@ def waits(times: np.ndarray) -> np.ndarray:
     return found
 
 
-def duration(step: Any) -> float | None:
-    """A step in the times' own numbers, or in seconds if it is like "15min" or a timedelta."""
-    if step is None or (isinstance(step, str) and not step):
-        return None
-    import pandas as pd
+class Duration(NamedTuple):
+    """A number in the times' own units, or seconds if it was given with a unit."""
 
+    size: float
+    has_unit: bool
+
+    @property
+    def setting(self) -> float | str:
+        """Plain data that `duration` reads back."""
+        return f"{self.size!r}s" if self.has_unit else self.size
+
+
+def duration(name: str, given: Any) -> Duration | None:
+    """From a number, a timedelta, or a text such as "15min", "30d" or "6 months"."""
+    if given is None or (isinstance(given, str) and not given):
+        return None
+    found = re.fullmatch(r"([\d.]+(?:e[+-]?\d+)?) ?([a-z]*?)s?", str(given).strip().lower())
+    plain = (
+        bool(found) and not isinstance(given, np.timedelta64) and str(given)[-1] in ".0123456789"
+    )
     try:
-        number = not isinstance(step, np.timedelta64) and re.fullmatch(r"[\d.e+-]+", str(step))
-        found = float(step) if number else pd.Timedelta(step).total_seconds()
+        if found and (plain or found[2] in _DAYS):
+            size = float(found[1]) * (1 if plain else DAY * _DAYS[found[2]])
+        else:
+            import pandas as pd
+
+            size = pd.Timedelta(given).total_seconds()
     except ValueError:
-        found = 0
-    if not 0 < found < np.inf:
-        raise SettingError(f"step must be a positive number or like '15min' or '1D', not {step!r}")
-    return found
+        size = 0
+    if not 0 < size < np.inf:
+        raise SettingError(
+            f"{name} must be a positive number, or like '15min', '30d' or '6mo', not {given!r}"
+        )
+    return Duration(size, not plain)

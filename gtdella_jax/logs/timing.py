@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gtdella_jax.errors import LogsError
+from gtdella_jax.logs import pace as paces
 from gtdella_jax.logs import times
 from gtdella_jax.logs.checks import CellError
 from gtdella_jax.logs.pace import GAP, Pace
+from gtdella_jax.logs.rhythm import Rhythm
 from gtdella_jax.logs.steps import Steps, concatenate, pick
 
-_LAST = ("obs", "reward", "ratio", "terminated", "truncated", "episode", "time", "kind")
+_LAST = ("obs", "reward", "ratio", "terminated", "truncated", "episode", "time", "kind", "offset")
 
 
 class Clock(NamedTuple):
@@ -35,15 +38,16 @@ class _Keys(NamedTuple):
     episode: np.ndarray
     time: np.ndarray
     kind: np.ndarray
+    offset: np.ndarray
+    gamma: np.ndarray
     complete: np.ndarray
 
     @classmethod
     def of(cls, steps: Steps) -> "_Keys":
-        assert steps.time is not None
-        assert steps.kind is not None
         episode = np.zeros_like(steps.task) if steps.episode is None else steps.episode
         complete = steps.terminated | (steps.next_obs is not None)
-        return cls(steps.task, episode, steps.time, steps.kind, complete)
+        when: Any = steps.time, steps.kind, steps.offset
+        return cls(steps.task, episode, *when, steps.gamma, complete)  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,35 @@ class Timeline:
 
     Attributes:
         names: The tasks' ids by number.
-        step: The wait between rows, if the user has set it.
+        rhythm: What the user has said of the waits between rows.
         last_ends: Whether each episode's last row is terminal.
     """
 
     tables: Iterable[Steps]
     names: Sequence[str]
-    step: float | None = None
+    rhythm: Rhythm
     last_ends: bool = False
+
+
+class _Task(NamedTuple):
+    """One task's rows in order, with the waits between them.
+
+    Attributes:
+        rows: Their places in the tables.
+        linked: Whether each wait is within an episode.
+        had: Whether each row lies in one of the earlier `spans`.
+        before, pace: Its pace without these rows, and with them.
+    """
+
+    name: str
+    keys: _Keys
+    rows: np.ndarray
+    waits: np.ndarray
+    linked: np.ndarray
+    had: np.ndarray
+    spans: Sequence[Sequence[Any]]
+    before: Pace
+    pace: Pace
 
 
 class Arranged:
@@ -67,6 +92,7 @@ class Arranged:
 
     Attributes:
         clocks: Each task's, with these rows. None has one if the times restart with each episode.
+        regular: Whether most tasks have a step.
         sorted: Whether the rows were out of order.
         had: How many transitions of each task were in the earlier logs; they are marked `had`.
     """
@@ -85,13 +111,21 @@ class Arranged:
         self._marks = {name: np.zeros(len(keys.task), bool) for name in ("gap", "had", "ends")}
         self._marks["ends"][self._order] = timeline.last_ends & np.append(~linked, True)
         self.had: dict[str, int] = {}
+        self._discounts: dict[str, np.ndarray] = {}
 
         keys = pick(keys._replace(complete=keys.complete | self._marks["ends"]), self._order)
         edges = np.flatnonzero(np.diff(keys.task, prepend=-1, append=-1)).tolist()
-        found = {
-            timeline.names[keys.task[start]]: self._task(keys, slice(start, stop))
-            for start, stop in itertools.pairwise(edges)
-        }
+        tasks = [self._task(keys, slice(*ends)) for ends in itertools.pairwise(edges)]
+        rhythm, dated = timeline.rhythm, bool(keys.kind[0])
+        rhythm.require_units(dated)
+        usual = paces.usual_share((task.pace for task in tasks), bool(rhythm.half_life))
+        tasks = [task._replace(pace=rhythm.judged(task.pace, usual)) for task in tasks]
+        self.regular = 2 * sum(task.pace.regular for task in tasks) > len(tasks)
+        if rhythm.half_life:
+            self._discount(tasks, rhythm.half_life.size)
+        else:
+            _require_one_step(tasks, dated, bool(rhythm.step))
+        found = {task.name: (task.pace, *self._gaps(task)) for task in tasks}
         self.clocks: dict[str, Clock] = {}
         if earlier or _runs_on(keys, linked, next(iter(timeline.tables)).episode is not None):
             lasts = self._rows(np.array([row for _, _, row in found.values()]))
@@ -108,8 +142,9 @@ class Arranged:
         done = 0
         for steps in itertools.chain(self._lasts, self.timeline.tables):
             gap, had, ends = (x[done : done + len(steps.task)] for x in self._marks.values())
+            timed = pick(self._discounts, np.s_[done : done + len(steps.task)])
             done += len(steps.task)
-            steps = steps._replace(gap=gap, had=had, terminated=steps.terminated | ends)
+            steps = steps._replace(gap=gap, had=had, terminated=steps.terminated | ends, **timed)
             # The earlier logs' last rows have no actions.
             yield steps._replace(action=None) if self._lasts else steps
 
@@ -128,12 +163,13 @@ class Arranged:
             gammas[steps.task] = steps.gamma
         like = pick(like, np.zeros(len(tasks), int))
         found = {
-            name: np.array([rows[task][name] for task in tasks], getattr(like, name).dtype)
+            name: np.array([rows[task].get(name, 0) for task in tasks], getattr(like, name).dtype)
             for name in _LAST
             if getattr(like, name) is not None
         }
         next_obs = None if like.next_obs is None else np.nan * like.next_obs
-        return [like._replace(task=tasks, gamma=gammas[tasks], next_obs=next_obs, **found)]
+        found |= dict.fromkeys(("gamma", "discount"), gammas[tasks])
+        return [like._replace(task=tasks, next_obs=next_obs, **found)]
 
     def _in_order(self, keys: _Keys) -> tuple[np.ndarray, np.ndarray]:
         """The order by task, episode and time; and whether each row's next is of its episode."""
@@ -146,33 +182,59 @@ class Arranged:
                 row,
                 self.timeline.names[keys.task[row]],
                 "its time repeats an earlier row's; remove duplicates, give local times an offset "
-                "from UTC, or name the episode column if time restarts",
+                "from UTC, name every column that tells the time, name the episode column if time "
+                "restarts, or give time as '' to keep the rows' order",
             )
         return order, linked
 
-    def _task(self, keys: _Keys, own: slice) -> tuple[Pace, list, int]:
-        """Mark one task's rows. Returns its pace, its spans, and its latest row."""
-        name, rows = self.timeline.names[keys.task[own.start]], self._order[own]
-        time, episode, dated = keys.time[own], keys.episode[own], keys.kind[own.start] > 0
-        pace, spans, _ = self._earlier.get(name) or (Pace(), [], None)
-        had = _inside(spans, episode, time)
-        linked, waits = np.diff(episode) == 0, times.waits(time)
-        pace = pace.after(waits[linked & ~had[:-1]], time[: len(time) * dated])
-        gap = linked & (waits > GAP * (self.timeline.step or pace.step))
-        if dated and gap.any() and not self.timeline.step:
+    def _task(self, keys: _Keys, own: slice) -> _Task:
+        keys, name = pick(keys, own), self.timeline.names[keys.task[own.start]]
+        before, spans, _ = self._earlier.get(name) or (Pace(), [], None)
+        had = _inside(spans, keys.episode, keys.time)
+        linked, waits = np.diff(keys.episode) == 0, times.waits(keys.time)
+        dates = (keys.time + keys.offset * (not before.in_utc))[keys.kind > 0]
+        pace = before.after(waits[linked & ~had[:-1]], dates)
+        return _Task(name, keys, self._order[own], waits, linked, had, spans, before, pace)
+
+    def _discount(self, tasks: list[_Task], half_life: float) -> None:
+        """Each row's discount from its wait. A task's `gamma` is its mean, for rows with none."""
+        gamma, discount = np.zeros((2, len(self._order)))
+        anyones = [wait for task in tasks for wait in task.pace.waits]
+        if not anyones and any(task.keys.complete.any() for task in tasks):
+            raise LogsError("a half-life needs the waits between rows, but no task has two rows")
+        usual = np.mean(0.5 ** (np.array(anyones or [0]) / half_life))
+        for task in tasks:
+            own = (
+                np.mean(0.5 ** (np.array(task.pace.waits) / half_life))
+                if task.pace.waits
+                else usual
+            )
+            gamma[task.rows] = discount[task.rows] = own
+            discount[task.rows[:-1][task.linked]] = 0.5 ** (task.waits[task.linked] / half_life)
+        self._discounts = {"gamma": gamma, "discount": discount}
+
+    def _gaps(self, task: _Task) -> tuple[list, int]:
+        """Mark one task's rows. Returns its spans, and its latest row."""
+        name, keys, rows, waits, linked, had, spans, before, pace = task
+        time, episode, rhythm = keys.time, keys.episode, self.timeline.rhythm
+        gap = linked & (waits > GAP * (rhythm.step or (pace.step if pace.regular else np.inf)))
+        if keys.kind[0] and gap.any() and not rhythm.step:
             known = np.ptp([time.min(), time.max(), *(span[1] for span in spans)])
-            gap[gap] = ~pace.closed(time[:-1][gap], time[1:][gap], known)
+            local = time + keys.offset * (not pace.in_utc)
+            gap[gap] = ~pace.closed(local[:-1][gap], local[1:][gap], known)
+        if rhythm.half_life and gap.any() and not rhythm.step:
+            gap &= ~paces.repeated(waits, before.latest)  # those are a new step, and not holes
 
         given = rows >= len(self._order) - self._given
         self._marks["gap"][rows[:-1]] = gap
         self._marks["had"][rows] = had & ~(given & self._allow_repeats)
         ends = np.append(np.flatnonzero(gap | ~linked), len(time) - 1)
-        counted = keys.complete[own] | np.append(linked & ~gap, False)
+        counted = keys.complete | np.append(linked & ~gap, False)
         if count := int((self._marks["had"][rows] & given & counted).sum()):
             self.had[name] = count
         stops = np.where(counted[ends], np.nextafter(time[ends], np.inf), time[ends])
         new = episode[ends].tolist(), time[np.append(0, ends[:-1] + 1)].tolist(), stops.tolist()
-        return pace, _merged([*spans, *zip(*new, strict=True)]), rows[time.argmax()]
+        return _merged([*spans, *zip(*new, strict=True)]), rows[time.argmax()]
 
     def _rows(self, wanted: np.ndarray) -> list[dict[str, Any]]:
         """These rows as plain data."""
@@ -186,6 +248,24 @@ class Arranged:
             found.update(zip(here.tolist(), rows, strict=True))
             done += len(steps.task)
         return [found[row] for row in wanted.tolist()]
+
+
+def _require_one_step(tasks: list[_Task], dated: bool, stated: bool) -> None:
+    """Refuse a step that changes within a task, or that differs among the tasks of one gamma."""
+    finest: dict[float, _Task] = {}
+    for task in sorted((x for x in tasks if x.pace.regular), key=lambda x: x.pace.step):
+        who, waits, before = f"task {task.name!r} has rows", task.waits[task.linked], task.before
+        if not stated and (finer := paces.finer_step(waits, task.pace.step)):
+            paces.refuse_steps((who, task.pace.step), ("also some", finer), dated)
+        if before.waited:
+            new = Pace().after(waits, waits[:0]).judged(1, False)
+            if new.is_coarser(before) or before.is_coarser(new):
+                paces.refuse_steps((who, new.step), ("its earlier ones came", before.step), dated)
+        if task.pace.waited >= 3:
+            first = finest.setdefault(task.keys.gamma[0], task)
+            if task.pace.is_coarser(first.pace):
+                other = f"task {first.name!r}", first.pace.step
+                paces.refuse_steps((who, task.pace.step), other, dated)
 
 
 def _require_one_kind(keys: _Keys, names: Sequence[str], earlier: Mapping[str, Clock]) -> None:

@@ -24,14 +24,15 @@ class Columns:
     Attributes:
         names: The columns' names, if they have any.
         ranges: Each one's 1st, 50th and 99th percentiles.
-        labels: Each one's texts; empty for a column of numbers.
+        labels: Each one's texts by their codes; empty for a column of numbers. The text of a
+            forgotten word is "".
         seen: The intervals in which each one's values count as seen; none if all do.
         reading: The arguments with which `read_logs` reads more logs of this kind.
     """
 
     names: Sequence[str] | None
     ranges: Sequence[Sequence[float]]
-    labels: Sequence[Sequence[str]]
+    labels: Sequence[Mapping[float, str]]
     seen: Sequence[Sequence[Sequence[float]]]
     reading: Mapping[str, Any] = field(default_factory=dict)
 
@@ -39,7 +40,7 @@ class Columns:
     def of(cls, logs: Logs) -> "Columns":
         """The columns of these logs."""
         ranges = np.quantile(logs.census.sample, [0.01, 0.5, 0.99], 0, method="nearest")
-        texts = [list(logs.labels.get(j, {}).values()) for j in range(logs.obs_dim)]
+        texts = [dict(logs.labels.get(j, {})) for j in range(logs.obs_dim)]
         names, seen = (
             logs.obs_names and list(logs.obs_names),
             [_seen(logs, j) for j in range(logs.obs_dim)],
@@ -79,8 +80,7 @@ class Columns:
     def warn_of_new(self, found: Mapping[int, Mapping[float, str]]) -> None:
         """Warn of labels that the first logs did not have."""
         for j, texts in found.items():
-            known = set(map(labels.folded, self.labels[j]))
-            if new := [text for text in texts.values() if labels.folded(text) not in known]:
+            if new := [text for code, text in texts.items() if code not in self.labels[j]]:
                 column = repr(self.names[j]) if self.names else j
                 problem = f"obs column {column} has new labels {new}, taken as a mix of the known"
                 warnings.warn(problem, TaskWarning, stacklevel=2)
@@ -99,7 +99,9 @@ class Columns:
 
 def _seen(logs: Logs, j: int) -> list[list[float]]:
     low, high, values = logs.census.low[j], logs.census.high[j], logs.census.levels[j]
-    if values is not None and (j in logs.labels or len(values) <= min(FEW_VALUES, logs.rows / 10)):
-        margin = 0 if j in logs.labels else _AROUND * (high - low or abs(high))
+    if values is not None and (
+        j in logs.categories or len(values) <= min(FEW_VALUES, logs.rows / 10)
+    ):
+        margin = 0 if j in logs.categories else _AROUND * (high - low or abs(high))
         return np.add.outer(values, [-margin, margin]).tolist()
     return [[float(low - _BEYOND * (high - low)), float(high + _BEYOND * (high - low))]]

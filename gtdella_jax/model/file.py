@@ -54,11 +54,13 @@ def _arrays(model: Model) -> Iterator[tuple[str, np.ndarray]]:
         "dtype": model.compute.dtype,
         "trace_decay": model.trace_decay,
         "fading": model.fading,
-        "columns": {key: getattr(model.columns, name) for key, name in schema.COLUMNS.items()},
+        "columns": {key: getattr(model.columns, name) for key, name in schema.COLUMNS.items()}
+        | {"labels": [list(texts.items()) for texts in model.columns.labels]},
         "features": settings.describe(model.features, "features", parameters),
         "method": settings.describe(model.method, "method", parameters),
         "tasks": list(model.tasks),
         "visits": columns.visits.tolist(),
+        "words": columns.words.tolist(),
         "clocks": dict(model.clocks),
         "descriptors": {key: getattr(model.descriptors, x) for key, x in schema.DESCRIPTORS.items()}
         | {"arrays": list(model.descriptors.arrays)},
@@ -99,12 +101,15 @@ def read(path: str | os.PathLike[str], compute: Compute, given: Mapping[str, Any
                 )
             arrays = collections.ChainMap[str, np.ndarray]({}, archive)  # type: ignore[arg-type]
             migrate(header, arrays)
+            if header["version"] != schema.VERSION:
+                raise ValueError(f"no release wrote format version {header['version']}")
             compute = dataclasses.replace(compute, dtype=header["dtype"])
             with compute.scope():
                 features, method = (
                     settings.build(header[x], arrays, given) for x in ("features", "method")
                 )
             columns = Columns(**{x: header["columns"][key] for key, x in schema.COLUMNS.items()})
+            columns = dataclasses.replace(columns, labels=list(map(dict, columns.labels)))
             empty = Model.empty(features, columns, method, compute, header["trace_decay"])
             return _filled(empty, header, arrays)
     except OSError as error:
@@ -128,9 +133,9 @@ def _filled(model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.nda
     groups, tasks = schema.entries(model.method), model.tasks.including(header["tasks"])
     blanks = {field: schema.zeros(entry, {}, "") for field, entry in schema.TASKS.items()}
     visits = np.fromiter((tuple(Visit(*x) for x in own) for own in header["visits"]), object)
-    tasks = tasks.put(
-        np.arange(len(tasks)), visits=visits, **checked(schema.TASKS, blanks, len(tasks))
-    )
+    words = np.fromiter((x if x is None else tuple(x) for x in header["words"]), object)
+    small = checked(schema.TASKS, blanks, len(tasks))
+    tasks = tasks.put(np.arange(len(tasks)), visits=visits, words=words, **small)
     for group in schema.STACKS:
         if len(rows := np.flatnonzero(checked(f"{group}.written", np.False_, len(tasks)))):
             blank = getattr(tasks.columns, group).blank

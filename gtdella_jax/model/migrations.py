@@ -1,12 +1,15 @@
 """Taking a model file of each released version to the next.
 
-A step sees only the header and the arrays by name, never this release's classes.
+A step sees only the header and the arrays by name, never this release's classes. The hashes
+of words and states are a part of the format, and never change.
 """
 
 from collections.abc import MutableMapping
 from typing import Any
 
 import numpy as np
+
+from gtdella_jax.logs import labels, repeats
 
 Arrays = MutableMapping[str, np.ndarray]
 
@@ -15,7 +18,6 @@ def migrate(header: dict[str, Any], arrays: Arrays) -> None:
     """Bring both up to the current version, in place."""
     while header["version"] in _STEPS:
         _STEPS[header["version"]](header, arrays)
-        header["version"] += 1
 
 
 def _from_1(header: dict[str, Any], arrays: Arrays) -> None:
@@ -44,8 +46,9 @@ def _from_1(header: dict[str, Any], arrays: Arrays) -> None:
     arrays["moments.written"] = arrays["state.written"] = np.ones(len(tasks), bool)
     arrays["contribution.written"] = np.array([task["contributes"] for task in tasks], bool)
     arrays["estimate.written"] = np.zeros(len(tasks), bool)
-    header |= {"estimated": False, "fading": 0.0}
+    header |= {"version": 3, "estimated": False, "fading": 0.0, "kept": {}}
     if header["method"]["kind"] != "shrinkage":
+        header["method"]["revisit"] = False
         return
     # The default method has gained bounds, and sums that size the features' error. Both start at 0.
     likes = {
@@ -62,11 +65,29 @@ def _from_1(header: dict[str, Any], arrays: Arrays) -> None:
     arrays.update({new: np.zeros_like(arrays[old]) for new, old in likes.items() if old in arrays})
 
 
-def _from_2(header: dict[str, Any], arrays: Arrays) -> None:
-    """Version 2 kept no rows for a policy, and the paper's method never revisited its tasks."""
-    if header["method"]["kind"] in ("paper", "batch"):
-        header["method"]["revisit"] = False
-    header["kept"] = {}
+def _from_3(header: dict[str, Any], arrays: Arrays) -> None:
+    """Version 3 did not note a task's words, its largest reward, or the state where it ended."""
+    tasks, clocks, reading = header["tasks"], header["clocks"], header["columns"]["reading"]
+    header |= {"version": 4, "words": [None] * len(tasks)}
+    header["columns"]["labels"] = [
+        list(zip(labels.encode(texts, {}).tolist(), texts, strict=True))
+        for texts in header["columns"]["labels"]
+    ]
+    arrays["tasks.peak"] = np.zeros(len(tasks))
+    endings = arrays["tasks.ending"] = np.zeros(len(tasks), np.uint64)
+    are_lives = reading.get("terminated") == ":last:" and not reading.get("episode")
+    for row, name in enumerate(tasks):
+        last = clocks[name][2] if name in clocks else {}
+        if are_lives and arrays["tasks.terminates"][row]:
+            # Without times its last state was not kept, and no state's hash is 2.
+            [endings[row]] = repeats.state_hashes(np.array([last["obs"]])) if last else [2]
+    for pace, _, last in clocks.values():
+        # Every timetable was taken to be regular, and one with a time zone was kept in UTC.
+        pace += [True, last["kind"] == 2]
+    if "library.prior.heaviness" in arrays:
+        # A file with no estimates gets them as it is opened, and must get those that it had.
+        heaviness = arrays["library.prior.heaviness"]
+        arrays["library.prior.patience"] = heaviness if header["estimated"] else 1 + 0 * heaviness
 
 
-_STEPS = {1: _from_1, 2: _from_2}
+_STEPS = {1: _from_1, 3: _from_3}

@@ -1,18 +1,28 @@
 """Values for the states in a file."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gtdella_jax.errors import LogsError, TaskError
 from gtdella_jax.logs import checks, roles
 from gtdella_jax.logs.missing import Missing
+from gtdella_jax.logs.names import key
 from gtdella_jax.logs.read import matching
+from gtdella_jax.model import lives
 from gtdella_jax.model.columns import Columns
 from gtdella_jax.model.model import Model
-from gtdella_jax.model.query import Owners, estimate_of, intervals, values_at, warn_of_strange
+from gtdella_jax.model.query import (
+    Owners,
+    ended_in_words,
+    estimate_of,
+    intervals,
+    values_at,
+    warn_of_ids,
+    warn_of_strange,
+)
 
 if TYPE_CHECKING:
     from gtdella_jax.logs.read.sheet import Sheet
@@ -24,7 +34,29 @@ def columns(model: Model) -> list[str]:
     """The names of the task, and of the observation columns in a file of states."""
     task = ",".join(roles.listed(model.columns.reading.get("task", roles.BY_FILE)))
     names = model.columns.names or [f"obs_{j}" for j in range(model.obs_dim)]
-    return ["task" if task == roles.BY_FILE else task, *names]
+    return ["task" if task in (roles.BY_FILE, roles.BY_COLUMN) else task, *names]
+
+
+def _apart(names: list[str], results: Sequence[str]) -> list[str]:
+    """The input's columns, renamed where a result has the same name."""
+    taken, found = set(map(key, [*names, *results])), list[str]()
+    for name in names:
+        if key(name) in results or key(name) in map(key, found):
+            while key(name) in taken:
+                name = f"input_{name}"
+            taken.add(key(name))
+        found.append(name)
+    return found
+
+
+class _Table(NamedTuple):
+    """A sheet's states as they were `given` and with NaN for codes, and the words in them."""
+
+    sheet: "Sheet"
+    texts: dict[int, dict[float, str]]
+    given: np.ndarray
+    states: np.ndarray
+    owners: Owners
 
 
 class Predictions:
@@ -62,35 +94,61 @@ class Predictions:
         keys = [self._heading, reading.get("episode", "episode"), reading.get("time", "time")]
         typed = [self._heading, *(name for names in keys for name in roles.listed(names))]
         encoding = encoding or reading.get("encoding")
-        needs = sources.Needs(self._names, typed, self._names[0], encoding=encoding)
-        sheets = (x for one in sources.expand(source)[0] for x in sources.sheets(one, needs))
+        known = {*model.tasks, *model.descriptors.table}
+        needs = sources.Needs(self._names, typed, self._names[0], None, encoding)
+        needs = needs._replace(ids=roles.listed(self._heading), known=known)
+
+        def read(needs: Any) -> Iterator["Sheet"]:
+            return (x for one in sources.expand(source)[0] for x in sources.sheets(one, needs))
+
+        sheets = read(needs)
+        if reading.get("task") == roles.BY_COLUMN and task is None:
+            sheets = read(sources.Needs.of(roles.Roles(**reading), known))
         self._sheets = itertools.chain([first := next(sheets)], sheets)
         ids, *rest = map(first.keys, keys)
         self._ids = ids if task is None and len(ids) > 1 else []
         kept = (name for names in rest for name in names if first.has(name))
         self._kept = [*self._ids, *(name for name in kept if name not in self._names)]
-        self.header = [*[self._heading] * (not self._ids), *self._kept, *self._names, *self.results]
+        given = [*[self._heading] * (not self._ids), *self._kept, *self._names]
+        self.header = [*_apart(given, self.results), *self.results]
         self.missing, self.unseen = Missing(reading.get("missing")), 0
 
     def __iter__(self) -> Iterator[tuple]:
-        for sheet in self._sheets:
-            yield from self._rows(sheet)
+        tables: Iterable[_Table] = map(self._table, self._sheets)
+        reused, names = list[str](), dict[str, None]()
+        if self._task is None and lives.endings(self._model):
+            tables = list(tables)
+            groups = (
+                (x, table.states[rows]) for table in tables for x, rows in table.owners.groups()
+            )
+            reused = lives.namesakes(self._model, groups)
+        if reused and not self._allow_new:
+            raise TaskError(
+                f"{ended_in_words(reused)}; give --allow-new if they are new machines, or --for "
+                f"with an id to ask about the one that ended"
+            )
+        for table in tables:
+            names |= dict.fromkeys(table.owners.names)
+            yield from self._rows(table, table.owners.as_new(set(reused)))
+        warn_of_ids(self._model, list(names), reused, self._allow_new)
         self.missing.report(0, strict=False)
         warn_of_strange(self.unseen)
 
     def _inputs(self) -> Columns:
         return self._model.columns
 
-    def _rows(self, sheet: "Sheet") -> Iterator[tuple]:
-        texts: dict[int, dict] = {j: {} for j, x in enumerate(self._columns.labels) if x}
-        given = matching.states(sheet, self._names, texts)
+    def _table(self, sheet: "Sheet") -> _Table:
+        spelling = matching.Spelling({j: {} for j, x in enumerate(self._columns.labels) if x})
+        given = matching.states(sheet, self._names, spelling)
         checked = self._checked(sheet, given)
         states = self.missing.noted(self._names, given)
-        self._columns.warn_of_new(texts)
+        self._columns.warn_of_new(spelling.texts)
         self.unseen += int(np.count_nonzero(self._model.strangeness(states)))
+        return _Table(sheet, spelling.texts, given, states, Owners(checked.names, checked.task))
 
+    def _rows(self, table: _Table, owners: Owners) -> Iterator[tuple]:
+        sheet, texts, given, states, (names, places) = table
         values = np.full((len(sheet), len(self.results)), np.nan)
-        owners = Owners(checked.names, checked.task)
         for name, rows in owners.groups():
             try:
                 estimate_of(self._model, name, self._allow_new)
@@ -98,7 +156,7 @@ class Predictions:
                 raise TaskError(f"{sheet.where(rows[0])}: {error}") from None
         found = self._values(owners, states)
         values[:, : len(found)] = np.transpose(found)
-        keys = [] if self._ids else [(checked.task, checked.names)]
+        keys = [] if self._ids else [(places, names)]
         keys += map(sheet.distinct, self._kept)
         shown = [np.array(typed, object)[rows].tolist() for rows, typed in keys]
         numbers = np.hstack([given, values])

@@ -3,7 +3,7 @@
 import difflib
 import numbers
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,10 +16,12 @@ from gtdella_jax.errors import LogsError, Notice, SettingError, TaskError
 from gtdella_jax.features import FeatureMap, Network
 from gtdella_jax.features.base import apply
 from gtdella_jax.logs.names import task_id, task_ids
+from gtdella_jax.logs.oddities import warn_of_near_misses
+from gtdella_jax.model import lives
 from gtdella_jax.model.model import Model, on_model
 from gtdella_jax.model.store import Estimate
 from gtdella_jax.runtime.batching import PADDING, ROWS_A_CALL, in_runs, power_of_two, runs
-from gtdella_jax.runtime.compiling import compiled_over_rows
+from gtdella_jax.runtime.compiling import compiled_over_rows, unshared
 from gtdella_jax.status import Status, usable
 
 
@@ -51,6 +53,10 @@ class Owners(NamedTuple):
     names: Sequence[str]
     places: np.ndarray
 
+    def as_new(self, names: Collection[str]) -> "Owners":
+        """With these tasks under an id that no model has."""
+        return self._replace(names=["" if x in names else x for x in self.names]) if names else self
+
     def groups(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each task, and its rows."""
         order, counts = (
@@ -67,7 +73,7 @@ def predict(model: Model, task: Any, obs: ArrayLike, *, allow_new: bool = False)
     An unknown id is an error, unless `allow_new` asks for the library's mean in its place. A state
     with a missing value gets NaN.
     """
-    tasks, states = _asked(model, task, obs)
+    tasks, states = _asked(model, task, obs, allow_new)
     return values_at(model, tasks, states, allow_new)
 
 
@@ -88,11 +94,11 @@ def interval(
     """
     if of not in ("value", "return"):
         raise SettingError(f"of must be 'value' or 'return', not {of!r}")
-    tasks, states = _asked(model, task, obs)
+    tasks, states = _asked(model, task, obs, allow_new)
     return intervals(model, tasks, states, level, allow_new)[of == "return"]
 
 
-def _asked(model: Model, task: Any, obs: ArrayLike) -> tuple[str | Owners, np.ndarray]:
+def _asked(model: Model, task: Any, obs: ArrayLike, allow_new: bool) -> tuple[Owners, np.ndarray]:
     tasks: str | Owners
     if isinstance(task, list | tuple | range) or np.ndim(task):
         import pandas as pd  # here, for it is slow to load
@@ -110,7 +116,26 @@ def _asked(model: Model, task: Any, obs: ArrayLike) -> tuple[str | Owners, np.nd
         tasks = task_id(task)
     states = model.columns.states(obs, tasks)
     warn_of_strange(np.count_nonzero(model.strangeness(states)), 5)
-    return tasks, states
+    owners = _owners(tasks, len(states))
+    reused = lives.namesakes(model, ((name, states[rows]) for name, rows in owners.groups()))
+    warn_of_ids(model, owners.names, reused, allow_new)
+    return owners.as_new(reused if allow_new else ()), states
+
+
+def warn_of_ids(model: Model, names: Sequence[str], reused: Sequence[str], allow_new: bool) -> None:
+    """Name the ids that may not be what they seem: ended machines', and near misses."""
+    if reused:
+        taken = "a new machine's" if allow_new else "that machine's; for a new one, give allow_new"
+        problem = f"{ended_in_words(reused)}, so the values are {taken}"
+        warnings.warn(problem, Notice, stacklevel=2)
+    if allow_new:
+        warn_of_near_misses(dict.fromkeys(names, 0), "ids", "the second is new", model.tasks)
+
+
+def ended_in_words(names: Sequence[str]) -> str:
+    """For messages about `lives.namesakes`."""
+    more = f", as did {len(names) - 1:,} more" * (len(names) > 1)
+    return f"task {names[0]!r} ended for good{more}, and these states do not include its last"
 
 
 def _owners(tasks: str | Owners, rows: int) -> Owners:
@@ -284,7 +309,7 @@ def values_at(model: Model, tasks: str | Owners, states: np.ndarray, allow_new: 
     thetas = _thetas(model, names, allow_new)
     thetas = np.pad(thetas, ((0, power_of_two(len(thetas)) - len(thetas)), (0, 0)))
     shared = (
-        jax.device_put((model.features, thetas))
+        jax.device_put(unshared((model.features, thetas)))
         if len(states) > ROWS_A_CALL
         else (model.features, thetas)
     )

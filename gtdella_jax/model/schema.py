@@ -19,7 +19,7 @@ from gtdella_jax.shrinkage.sparsity import MAX_RANK, Sparsity
 from gtdella_jax.shrinkage.tallies import BATCH, NoiseTally
 
 FORMAT = "gtdella-model"
-VERSION = 3
+VERSION = 4
 
 
 def _under(prefix: str, entries: Any) -> Any:
@@ -66,6 +66,8 @@ TASKS = {
     "member": "tasks.member :bool",
     "changed": "tasks.changed :bool",
     "lag": "tasks.lag :int64",
+    "peak": "tasks.peak :float64",
+    "ending": "tasks.ending :uint64",
 }
 # A policy's rows, with the tasks end to end. `n` is the number of observation columns.
 KEPT = Rows(
@@ -97,7 +99,7 @@ _PRIOR = shrinkage.Prior(
     residual="residual d d", uncertainty="uncertainty d d", tasks="tasks",
     sparsity=_under("sparsity", _SPARSITY),
     reach=shrinkage.Reach(gram="reach.gram d d", constant="reach.constant d"),
-    level_error="level_error", endings="endings", misfit="misfit",
+    level_error="level_error", endings="endings", misfit="misfit", patience="patience",
 )  # fmt: skip
 _POOL = shrinkage.Pool(
     weight="weight", tasks="tasks", a="a d d", b="b d", c="c d d", gamma="gamma",

@@ -49,6 +49,9 @@ class Task(NamedTuple):
         gamma: The task's discount.
         transitions: How many it has had, with those before a `retain` counted at that weight.
         terminates: Whether any of its rows was terminal.
+        ending: For a machine whose one life has ended, a hash of its last state; otherwise 0.
+        peak: The size of its largest reward, apart from any that stood out.
+        words: The codes of the categories that its states have had; None if that is not known.
         visits: Hashes by which logs without times are recognised if they come again.
         status: How its latest visit went. A failed visit changes nothing else.
         member: Whether the library has learned from it.
@@ -63,6 +66,9 @@ class Task(NamedTuple):
     gamma: Any
     transitions: Any
     terminates: Any
+    ending: Any
+    peak: Any
+    words: Any
     visits: Any
     status: Any
     member: Any
@@ -78,6 +84,9 @@ _BLANK = {
     "gamma": np.zeros(1),
     "transitions": np.zeros(1),
     "terminates": np.zeros(1, bool),
+    "ending": np.zeros(1, np.uint64),
+    "peak": np.zeros(1),
+    "words": np.fromiter([()], object),
     "visits": np.fromiter([()], object),
     "status": np.zeros(1, np.int32),
     "member": np.zeros(1, bool),

@@ -11,7 +11,7 @@ from gtdella_jax.model.query import around, split
 from gtdella_jax.status import Status
 
 CONCERNS = {
-    "changed": "its latest rows contradict its earlier values; if that lasts, use retain 0",
+    "changed": "its latest rows contradict its earlier values, which now mix both",
     "poorly explained": "it is unlike the other tasks, so its values rest on its own rows",
     **{status.label: status.message for status in Status if status},
 }

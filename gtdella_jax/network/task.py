@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from gtdella_jax import _lapack, td
 from gtdella_jax._numerics import epsilon, precise
 from gtdella_jax.features import Network
-from gtdella_jax.td.data import feature_difference, without_padding
+from gtdella_jax.td.data import feature_difference, linked, starts_from, without_padding
 
 # A typical task's noise counts as this many of a task's own rows, about one horizon's worth.
 _USUAL_ROWS = 20
@@ -74,9 +74,8 @@ def sums(rows: td.Transitions, weight: Float[Array, " n"], spread: Float[Array, 
 
 def add_rows(network: Network, state: State, rows: td.Transitions, spread: Array) -> State:
     """A task's state after its next rows. It is the same however the rows are cut into calls."""
-    gap = jnp.abs(rows.phi[0] - state.awaited).max()
-    resumes = gap <= epsilon(gap) ** 0.5 * jnp.abs(state.awaited).max()
-    rows = rows._replace(follows=rows.follows.at[0].max(resumes))
+    follows = linked(rows).follows
+    rows = rows._replace(follows=follows.at[0].max(starts_from(rows.phi[0], state.awaited)))
     (rows, trace), ages = traced(network, rows, state.trace), td.ages(rows)
 
     def at_rate(rate: Array, earlier: Sums) -> Sums:

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gtdella_jax.logs.names import printable
+from gtdella_jax.logs.names import printable, shortened
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#888888")
 _STYLE: dict = {
@@ -41,11 +41,16 @@ def text(value: object) -> str:
     return escape(printable(value))
 
 
+def name(value: object) -> str:
+    """An id as `text`, shortened if it is very long."""
+    return escape(shortened(printable(value)))
+
+
 def figures(names: Sequence[str], charts: Iterable[str]) -> str:
     """Charts side by side, under the names of their lines."""
     keys = (
-        f'<li><i style="background:{colour}"></i>{text(name)}</li>'
-        for name, colour in zip(names, COLOURS, strict=False)
+        f'<li><i style="background:{colour}"></i>{name(one)}</li>'
+        for one, colour in zip(names, COLOURS, strict=False)
     )
     return f'<ul class="legend">{"".join(keys)}</ul><div class="charts">{"".join(charts)}</div>'
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Iterator, Sequence
 from importlib import resources
+from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from gtdella_jax.assess.scoring import Backtest
 from gtdella_jax.logs import labels
 from gtdella_jax.model import Model, Parameters, TaskSummary, on_model, query, summary
 from gtdella_jax.model.summary import CONCERNS
-from gtdella_jax.report import tables, trust
+from gtdella_jax.report import charts, tables, trust
 from gtdella_jax.report.charts import Line, chart, figures, text
 
 _PLOTTED_TASKS = 6
@@ -53,6 +54,13 @@ def report(model: Model, title: str, tested: Backtest | None = None) -> str:
     )
 
 
+def is_report(path: Path) -> bool:
+    """Whether a file is empty, or a page that `report` wrote."""
+    with path.open("rb") as file:
+        start = file.read(400)
+    return not start or b"style-src 'unsafe-inline'; script-src 'sha256-" in start
+
+
 def _untested(lines: Sequence[TaskSummary]) -> str:
     count = sum(bool(line.concern) for line in lines)
     return (
@@ -67,7 +75,9 @@ def _slices(model: Model) -> Iterator[_Slice]:
     middle = np.array(columns.ranges)[:, 1]
     varying = [j for j, (low, _, high) in enumerate(columns.ranges) if low < high]
     for j in varying[:_PLOTTED_COLUMNS]:
-        texts, (low, _, high) = sorted(columns.labels[j]), columns.ranges[j]
+        texts, (low, _, high) = sorted(filter(None, columns.labels[j].values())), columns.ranges[j]
+        if columns.labels[j] and not texts:
+            continue
         x = np.arange(len(texts)) if texts else np.linspace(low, high, 41)
         x = np.mean(columns.seen[j], 1) if len(columns.seen[j]) > 1 and not texts else x
         states = np.tile(middle, (len(x), 1))
@@ -86,11 +96,11 @@ def _value_plots(model: Model, sound: Sequence[TaskSummary], slices: Sequence[_S
             return Line(*query.interval(model, name, states))
         return Line(*[query.predict(model, name, states)] * 3)
 
-    charts = (chart(s.title, s.x, [line(n, s.states) for n in names], s.labels) for s in slices)
+    drawn = (chart(s.title, s.x, [line(n, s.states) for n in names], s.labels) for s in slices)
     return (
         f"<h2>Values by state</h2><p>For {len(names)} tasks, from the highest value to the lowest: "
         f"the value along each column (at most {_PLOTTED_COLUMNS}), with the other columns at "
-        f"their medians.</p>{figures(names, charts)}"
+        f"their medians.</p>{figures(names, drawn)}"
     )
 
 
@@ -114,7 +124,7 @@ def _library(model: Model, found: Parameters, slices: Sequence[_Slice]) -> str:
         return f'<td style="background:rgb({colour}/{strength:.2f})">{code:.2f}</td>'
 
     rows = (
-        f"<tr><td>{text(task)}</td>{''.join(map(cell, code[: len(names)]))}"
+        f"<tr><td>{charts.name(task)}</td>{''.join(map(cell, code[: len(names)]))}"
         for task, code in zip(found.tasks, found.codes, strict=True)
     )
     return (

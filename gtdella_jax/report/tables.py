@@ -8,7 +8,7 @@ from gtdella_jax._numerics import nonzero
 from gtdella_jax.assess.scoring import Backtest, Case
 from gtdella_jax.logs.names import figure
 from gtdella_jax.model import TaskSummary
-from gtdella_jax.report.charts import COLOURS, text
+from gtdella_jax.report.charts import COLOURS, name, text
 
 SHOWN = 200
 _POINTS = 60
@@ -30,7 +30,7 @@ def tasks(lines: Sequence[TaskSummary], tested: Backtest | None) -> str:
     """Every task, with those that need attention first."""
     scores = {score.task: score for score in tested.tasks} if tested else {}
     latest = {x.task: x for x in tested.cases if isinstance(x.rows, str)} if tested else {}
-    ranks = {name: rank for rank, name in enumerate(scores)}
+    ranks = {task: rank for rank, task in enumerate(scores)}
 
     def row(place: int, line: TaskSummary) -> str:
         note, interval = line.concern, f"{figure(line.low, 4)} to {figure(line.high, 4)}"
@@ -47,8 +47,8 @@ def tasks(lines: Sequence[TaskSummary], tested: Backtest | None) -> str:
             note = note or "worse than a constant" * bool(ratio > 1.1)
         elif tested:
             cells += 2 * number(np.nan) + "<td>"
-        name, hidden = text(line.task), " hidden" * (place >= SHOWN)
-        return f'<tr data-find="{name} {note}"{hidden}><td>{name}<td>{note}{cells}'
+        hidden, whole = " hidden" * (place >= SHOWN), text(line.task)
+        return f'<tr data-find="{whole} {note}"{hidden}><td>{name(line.task)}<td>{note}{cells}'
 
     headings = ["Task", "Note", "Rows", "Value", "90% interval"]
     headings += ["Error", "Over a constant's", "Over time"] if tested else []

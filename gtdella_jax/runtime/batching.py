@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from gtdella_jax.runtime.compiling import unshared
+
 T = TypeVar("T")
 
 # In a list of rows, this one is padding.
@@ -40,6 +42,7 @@ def joined(parts: Iterable[T]) -> T:
 
 def in_runs(function: Callable[..., T], shared: Any, obs: np.ndarray, *others: np.ndarray) -> T:
     """A jitted `function(shared, obs, *others)` on any number of rows, through a few shapes."""
+    shared = unshared(shared)
 
     def call(start: int) -> T:
         run, *rest = (x[start : start + ROWS_A_CALL] for x in (obs, *others))

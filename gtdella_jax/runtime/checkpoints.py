@@ -1,6 +1,8 @@
 """Saving a long call's work as it goes, so that it can resume after a kill."""
 
+import contextlib
 import os
+import re
 import time
 from pathlib import Path
 from types import TracebackType
@@ -16,12 +18,19 @@ from gtdella_jax.runtime.monitor import Monitor
 
 T = TypeVar("T")
 
+# A checkpoint, or the draft of one that a kill has left; and the sign of a folder made for them.
+_OURS = re.compile(
+    r"gtdella-[0-9a-f]{24}-\d+\.checkpoint|\.gtdella-.*\.checkpoint\.[0-9a-f]{8}\.tmp"
+)
+_MARKER = ".made-by-gtdella"
+
 
 class Checkpoints(Monitor):
     """A `monitor` that saves to a folder at most `every` so many seconds.
 
     The same call on the same model and logs then resumes, with the same result. Any other call
-    ignores what was saved. Leaving the `with` block without an error removes the checkpoints.
+    ignores what was saved. Leaving the `with` block without an error removes the checkpoints, and
+    the folder if it was made for them. No other file is touched.
     """
 
     def __init__(self, folder: str | os.PathLike[str], every: float = 30.0) -> None:
@@ -34,9 +43,11 @@ class Checkpoints(Monitor):
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if kind is None and self._folder.is_dir():
-            for path in self._folder.glob("*.checkpoint*"):
-                path.unlink(missing_ok=True)
-            if not any(self._folder.iterdir()):
+            for path in self._folder.iterdir():
+                if _OURS.fullmatch(path.name):
+                    path.unlink(missing_ok=True)
+            if [path.name for path in self._folder.iterdir()] == [_MARKER]:
+                (self._folder / _MARKER).unlink()
                 self._folder.rmdir()
 
     def begin(self, job: Any) -> None:
@@ -58,7 +69,9 @@ class Checkpoints(Monitor):
     def reached(self, done: int, state: Any) -> None:
         if (began := time.monotonic()) < self._due:
             return
-        self._folder.mkdir(mode=0o700, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            self._folder.mkdir(mode=0o700)
+            (self._folder / _MARKER).touch()
         with replacing(self._path) as file:
             for leaf in (done, *jax.tree.leaves(state)):
                 np.save(file, leaf, allow_pickle=False)
@@ -70,4 +83,4 @@ class Checkpoints(Monitor):
     def _path(self) -> Path:
         # Most calls end before their first checkpoint, and never need the key.
         self._key = self._key or digest((__version__, self._job)).hex()[:24]
-        return self._folder / f"{self._key}-{self._stage}.checkpoint"
+        return self._folder / f"gtdella-{self._key}-{self._stage}.checkpoint"

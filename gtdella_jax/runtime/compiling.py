@@ -4,11 +4,14 @@ import functools
 import os
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 from gtdella_jax._numerics import on_cpu
+
+T = TypeVar("T")
 
 # On a CPU this cuts the compile time by two fifths, and our programs run no slower.
 _OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
@@ -32,6 +35,15 @@ def tune_xla() -> None:
         os.environ["XLA_FLAGS"] = f"{flags} {ours}".strip()
 
 
+def unshared(tree: T) -> T:
+    """New views of a pytree's NumPy arrays.
+
+    JAX remembers an array's dtype by the object's identity. So one that the user's own float32
+    `jit` has closed over would reach our float64 programs as float32.
+    """
+    return jax.tree.map(lambda x: x.view() if type(x) is np.ndarray else x, tree)
+
+
 def compiled(function: Callable[..., Any], over_rows: bool = False) -> Callable[..., Any]:
     """`jax.jit` for a whole program, which nothing else traces. The user's `XLA_FLAGS` win."""
     flags = os.environ.get("XLA_FLAGS", "")
@@ -41,7 +53,7 @@ def compiled(function: Callable[..., Any], over_rows: bool = False) -> Callable[
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        return programs[on_cpu()](*args)
+        return programs[on_cpu()](*unshared(args))
 
     return call
 

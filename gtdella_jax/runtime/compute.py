@@ -78,8 +78,10 @@ class Compute:
     def run(self, function: Callable[[J], T], jobs: Sequence[J]) -> Iterator[T]:
         """Each job's result in order, with a few under way at a time."""
 
+        first = self.chosen[0]  # the caller's default device is not that of a new thread
+
         def scoped(job: J) -> T:
-            with self.scope():
+            with jax.default_device(first), self.scope():
                 return function(job)
 
         return map(function, jobs) if len(jobs) < 2 else in_order(scoped, jobs, self.threads)
@@ -109,15 +111,18 @@ def partitioner_crashes() -> bool:
 
 
 def _find(device: str | None, count: int) -> tuple[Any, ...]:
+    """This many devices, from the user's default one on if that is of the right kind."""
+    default = jax.config.jax_default_device  # type: ignore[attr-defined]
     try:
-        found = jax.local_devices(backend=device)
+        found = jax.local_devices(backend=device or getattr(default, "platform", default))
     except RuntimeError:
         raise SettingError(
             f"JAX finds no {device} here; for an NVIDIA GPU, install the 'cuda' extra"
         ) from None
     if len(found) < count:
         raise SettingError(f"{count} devices were asked for, but JAX has {len(found)}")
-    return tuple(found[:count])
+    first = found.index(default) if default in found else 0
+    return tuple((found[first:] + found[:first])[:count])
 
 
 @functools.lru_cache(maxsize=128)

@@ -21,12 +21,10 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         write_rows(text, header, rows)
 
 
-def starts_with(path: Path, header: Sequence[str]) -> bool:
-    """Whether a file is empty, or begins with the header as `write_csv` would write it."""
-    text = io.StringIO()
-    write_rows(text, header, [])
-    with path.open("rb") as file:
-        return file.read(len(first := text.getvalue().encode())) in (b"", first)
+def headings(path: Path) -> list[str]:
+    """The names on a file's first line, as `write_csv` would have written them."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.readline(2**20).rstrip("\n").split(",")
 
 
 def write_rows(file: IO[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

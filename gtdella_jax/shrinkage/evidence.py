@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, ScalarLike
 
 from gtdella_jax import td
 from gtdella_jax._numerics import nonzero, precise, square_root
-from gtdella_jax.td.data import feature_difference, without_padding
+from gtdella_jax.td.data import feature_difference, linked, without_padding
 
 # The rows of a call among which each is compared with its nearest.
 COMPARED = 128
@@ -92,7 +92,7 @@ def noise_sums(
     Rows of one trajectory count as correlated over about √length / 2 steps. Pass the returned
     trace to the call for the task's next rows.
     """
-    rows = without_padding(rows)
+    rows = linked(without_padding(rows))
     error = rows.ratio * (rows.reward - feature_difference(rows) @ theta)
     weight, root = rows.counts, square_root(rows.counts)
     # The extra column makes the same recursion count the pairs.

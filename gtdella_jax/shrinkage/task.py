@@ -101,10 +101,11 @@ def _bounded(prior: Prior, task: Evidence, theta: Array) -> Bounded:
     scale = (mean @ moments.sum_b + usual) / nonzero(jnp.abs(mean @ moments.sum_a @ mean) + usual)
     centre = jnp.clip(scale, 0, 1) * mean
     rest = moments._replace(sum_b=moments.sum_b - moments.sum_a @ centre)
-    flat, shift = (level(prior.reach, x, task.gamma) for x in (moments, rest))
-    error = (task.errors.at(flat) + _LIBRARY_ROWS * prior.level_error) / (
-        moments.rows + _LIBRARY_ROWS
-    )
+    # Rows with no ending yet do not show that the task never ends, so the library's endings count.
+    onward = task.gamma * (1 - prior.endings * _CENTRE_ROWS / (moments.rows + _CENTRE_ROWS))
+    flat, shift = (level(prior.reach, x, onward) for x in (moments, rest))
+    borrowed = _LIBRARY_ROWS * prior.patience
+    error = (task.errors.at(flat) + borrowed * prior.level_error) / (moments.rows + borrowed)
     steps, evidence = horizon(task.gamma * (1 - prior.endings)), shift @ moments.sum_c @ shift
     centre += evidence / nonzero(evidence + _CENTRE_ROWS * error * (steps / 2) ** 2) * shift
     return bounded(theta, centre, moments, (moments.c + prior.c) / 2, prior.reach, error, steps)
@@ -181,6 +182,10 @@ def _mixture(prior: Prior, seen: View) -> _Mixture:
     basis = seen.from_white @ prior.loadings[:, : len(prior.sparsity.offset)]
     columns = jnp.column_stack([seen.y, seen.a @ basis])
 
+    # Each equation rests on about rows / d errors. If those are heavy-tailed, as rare endings are,
+    # its square varies this many times as much as a normal one's, and tells that much less.
+    doubt = 1 + (prior.patience - 1) / jnp.maximum(seen.rows / len(seen.y), 1)
+
     def judge(spread: Array, variance: Array) -> tuple[Array, Array]:
         expected = sandwich(seen.a, spread) + noise_covariance(seen, variance)
         factor, standard = _lapack.half_solve(expected, columns)
@@ -188,7 +193,7 @@ def _mixture(prior: Prior, seen: View) -> _Mixture:
         # The variance must also suit the library, and the rows beyond those that y sums up.
         fit = seen.variance_rows * (jnp.log(variance) + seen.variance / variance)
         fit += spare_rows * (jnp.log(variance) + variances[0] / variance)
-        return -(deviance + fit / prior.heaviness) / 2, standard
+        return -(deviance / doubt + fit / prior.heaviness) / 2, standard
 
     logs, standard = jax.vmap(judge)(spreads, variances)
     y, effects = standard[-1, :, 0], standard[-1, :, 1:]
@@ -198,7 +203,7 @@ def _mixture(prior: Prior, seen: View) -> _Mixture:
         lambda: (0 * prior.sparsity.offset, 0 * prior.sparsity.mix, jnp.full_like(y[0], -jnp.inf)),
     )
     logs += jnp.log(jnp.array([odds for odds, _ in _HYPOTHESES], logs.dtype))
-    logs = logs.at[-1].add(log_evidence)
+    logs = logs.at[-1].add(log_evidence / doubt)
     weights = jax.nn.softmax(jnp.where(jnp.isnan(logs), -jnp.inf, logs))
 
     def solve(spread: Array, variance: Array, start: Array) -> tuple[Array, Array]:

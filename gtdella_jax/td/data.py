@@ -1,10 +1,12 @@
 """Transitions in feature space."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
+
+from gtdella_jax._numerics import epsilon
 
 
 class Transitions(NamedTuple):
@@ -16,7 +18,8 @@ class Transitions(NamedTuple):
         next_phi: Features of the next state.
         discount: γ, or 0 where the episode terminated. A time limit keeps γ.
         ratio: Importance ratio, target over behaviour probability; 1 on-policy.
-        follows: True where a row continues the trajectory of the row before it.
+        follows: True where a row continues the trajectory of the row before it. If it is None,
+            a row does where it starts from the state that the one before it led to.
         mask: False on padding, whose other fields may hold anything, NaN included.
         trace: What stands for φ on the left of A and b, from `with_traces`; None for φ itself.
         weight: How much each row counts in sums, as when old ones fade; None for 1.
@@ -27,7 +30,7 @@ class Transitions(NamedTuple):
     next_phi: Float[Array, "*rows d"]
     discount: Float[Array, "*rows"]
     ratio: Float[Array, "*rows"]
-    follows: Bool[Array, "*rows"]
+    follows: Any
     mask: Bool[Array, "*rows"]
     trace: Float[Array, "*rows d"] | None = None
     weight: Float[Array, "*rows"] | None = None
@@ -52,7 +55,7 @@ def transitions(
     discount: ArrayLike,
     *,
     ratio: ArrayLike = 1.0,
-    follows: ArrayLike = False,
+    follows: ArrayLike | None = None,
     mask: ArrayLike = True,
 ) -> Transitions:
     """Build `Transitions` in the dtype of `phi`, broadcasting scalars over the rows.
@@ -63,6 +66,9 @@ def transitions(
     features = jnp.asarray(phi)
     features = features.astype(jnp.result_type(features, float))
 
+    if jnp.shape(next_phi) != features.shape:
+        raise ValueError(f"next_phi has shape {jnp.shape(next_phi)}, but phi has {features.shape}")
+
     def per_row(value: ArrayLike, dtype: jnp.dtype = features.dtype) -> Array:
         return jnp.broadcast_to(jnp.asarray(value, dtype), features.shape[:-1])
 
@@ -72,9 +78,33 @@ def transitions(
         next_phi=jnp.asarray(next_phi, features.dtype),
         discount=per_row(discount),
         ratio=per_row(ratio),
-        follows=per_row(follows, jnp.dtype(bool)),
+        follows=None if follows is None else per_row(follows, jnp.dtype(bool)),
         mask=per_row(mask, jnp.dtype(bool)),
     )
+
+
+def require_axes(rows: Transitions, axes: int, function: str) -> None:
+    """Refuse a batch where one row, or one task's rows, are expected."""
+    if rows.phi.ndim != axes:
+        wanted, other = (
+            ("one row [d]", "`run` for rows in turn, or ") if axes == 1 else ("[row, d]", "")
+        )
+        raise ValueError(
+            f"{function} takes {wanted}, but phi has shape {rows.phi.shape}; use {other}`jax.vmap` "
+            f"for a batch"
+        )
+
+
+def starts_from(phi: Array, awaited: Array) -> Array:
+    """Whether a row's features are, to rounding, those that the row before it led to."""
+    return jnp.abs(phi - awaited).max(-1) <= epsilon(phi) ** 0.5 * jnp.abs(awaited).max(-1)
+
+
+def linked(rows: Transitions) -> Transitions:
+    """One task's rows with `follows`, found from their features if it was left out."""
+    if rows.follows is not None:
+        return rows
+    return rows._replace(follows=jnp.append(False, starts_from(rows.phi[1:], rows.next_phi[:-1])))
 
 
 def without_padding(rows: Transitions) -> Transitions:

@@ -22,7 +22,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
 from gtdella_jax._numerics import precise, scan_tasks
-from gtdella_jax.td.data import Transitions, feature_difference, without_padding
+from gtdella_jax.td.data import Transitions, feature_difference, require_axes, without_padding
 
 
 class State(NamedTuple):
@@ -47,6 +47,7 @@ def step(
     state: State, row: Transitions, step_size: ScalarLike, aux_step_size: ScalarLike
 ) -> tuple[State, Float[Array, ""]]:
     """Learn from one transition; also return its TD error. Padding changes nothing."""
+    require_axes(row, 1, "step")
     row, (theta, u) = without_padding(row), state
     delta = row.reward - feature_difference(row) @ theta
     for_theta, for_u = directions(row, delta, row.ratio * row.phi, u)

@@ -22,7 +22,13 @@ import optax
 from jaxtyping import Array, Float, ScalarLike
 
 from gtdella_jax._numerics import precise, select
-from gtdella_jax.td.data import Transitions, feature_difference, without_padding
+from gtdella_jax.td.data import (
+    Transitions,
+    feature_difference,
+    require_axes,
+    starts_from,
+    without_padding,
+)
 from gtdella_jax.td.gtd0 import directions as gtd0_directions
 
 # A number, an Optax schedule or an Optax optimiser.
@@ -38,6 +44,7 @@ class State(NamedTuple):
     aux: Float[Array, "*tasks d"]
     trace: Float[Array, "*tasks d"]
     follow_on: Float[Array, "*tasks"]
+    awaited: Float[Array, "*tasks d"]
     optimizers: Any
 
 
@@ -55,16 +62,18 @@ class Learner:
         """Start from these weights, such as zeros or a library's estimate."""
         zeros = jnp.zeros_like(theta)
         states = tuple(optimizer.init(theta) for optimizer in self._optimizers)
-        return State(theta, zeros, zeros, zeros[0], states)
+        return State(theta, zeros, zeros, zeros[0], zeros, states)
 
     @precise
     def step(self, state: State, row: Transitions) -> tuple[State, Float[Array, ""]]:
         """Learn from one transition; also return its TD error. Padding changes nothing."""
+        require_axes(row, 1, "step")
         row, decay = without_padding(row), self.trace_decay
+        follows = starts_from(row.phi, state.awaited) if row.follows is None else row.follows
         delta = row.reward - feature_difference(row) @ state.theta
-        follow_on = 1 + jnp.where(row.follows & self.emphatic, state.follow_on, 0)
+        follow_on = 1 + jnp.where(follows & self.emphatic, state.follow_on, 0)
         emphasis = decay + (1 - decay) * follow_on
-        trace = row.ratio * (jnp.where(row.follows, state.trace, 0) + emphasis * row.phi)
+        trace = row.ratio * (jnp.where(follows, state.trace, 0) + emphasis * row.phi)
         directions = self.rule(row, delta, trace, state.aux)
 
         weights, states = [], []
@@ -74,7 +83,7 @@ class Learner:
             change, new = optimizer.update(-direction, old, at)
             weights.append(optax.apply_updates(at, change))
             states.append(new)
-        onward = decay * row.discount * trace, row.discount * row.ratio * follow_on
+        onward = decay * row.discount * trace, row.discount * row.ratio * follow_on, row.next_phi
         return select(row.mask, State(weights[0], weights[1], *onward, tuple(states)), state), delta
 
     def run(self, state: State, rows: Transitions) -> State:

@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, ScalarLike
 
 from gtdella_jax._numerics import add, nonzero, precise
-from gtdella_jax.td.data import Transitions, feature_difference, without_padding
+from gtdella_jax.td.data import Transitions, feature_difference, require_axes, without_padding
 
 S = TypeVar("S")
 
@@ -59,6 +59,7 @@ def moments(rows: Transitions) -> Moments:
     >>> td.moments(td.transitions(one, 1.0, one, 0.75)).a.tolist()
     [[0.25]]
     """
+    require_axes(rows, 2, "moments")
     rows = without_padding(rows)
     weighted, ratio = rows.counts[:, None] * rows.phi, rows.counts * rows.ratio
     # XLA:CPU multiplies twice as fast if the transpose is really made.

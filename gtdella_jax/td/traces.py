@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
-from gtdella_jax.td.data import Transitions, without_padding
+from gtdella_jax.td.data import Transitions, linked, require_axes, without_padding
 
 
 def with_traces(
@@ -25,6 +25,8 @@ def with_traces(
         trace = row.phi + jnp.where(row.follows & row.mask, carried, 0)
         return jnp.where(row.mask, decay * row.discount * row.ratio * trace, carried), trace
 
+    require_axes(rows, 2, "with_traces")
+    rows = linked(rows)
     carried = jnp.zeros_like(rows.phi[0]) if carried is None else carried
     carried, traces = jax.lax.scan(advance, carried, without_padding(rows))
     return rows._replace(trace=traces), carried

@@ -98,9 +98,9 @@ class Logged(Domain):
 
     def _numeric(self, obs: np.ndarray) -> np.ndarray:
         """States with an indicator for each word, in place of the columns that hold words."""
-        labels = self.logs.labels
-        words = [obs[:, j, None] == list(labels[j]) for j in labels]
-        return np.hstack([np.delete(obs, list(labels), 1), *words])
+        columns, levels = self.logs.categories, self.logs.census.levels
+        words = [obs[:, j, None] == np.array(levels[j]) for j in columns]
+        return np.hstack([np.delete(obs, columns, 1), *words])
 
     def _before(self, logs: Logs, share: float) -> dict[str, int]:
         return futures.rows_before(logs, share, bool(self.logs.clocks))

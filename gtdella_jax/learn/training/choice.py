@@ -104,14 +104,14 @@ def ordinary(tasks: list[Rows]) -> list[Rows]:
 
 def framed(logs: Logs, tape: Tape, bounds: np.ndarray) -> Network:
     """A network with no weights yet, that knows how to standardise these logs' states."""
-    numeric = [j for j in range(logs.obs_dim) if j not in logs.labels]
+    numeric = [j for j in range(logs.obs_dim) if j not in logs.categories]
     low, high = bounds[:, numeric]
     states = np.clip(tape.obs[:, numeric], low, high)
     blank = dict.fromkeys(
         ("frequencies", "loudness", "first", "second", "head", "gains", "mean"), 0
     )
     return Network(
-        levels=[logs.census.levels[j] if j in logs.labels else None for j in range(logs.obs_dim)],
+        levels=[None if j in numeric else x for j, x in enumerate(logs.census.levels)],
         # New tasks go beyond the first ones' range, but a glitch must not be followed far.
         low=low - (high - low),
         high=high + (high - low),

@@ -1,15 +1,16 @@
 """Logs from Gymnasium environments."""
 
+import dataclasses
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from gtdella_jax.errors import SettingError
 from gtdella_jax.logs import Logs, from_arrays
 from gtdella_jax.logs.names import task_id
+from gtdella_jax.logs.read import layouts
 
 
 def collect(
@@ -18,10 +19,13 @@ def collect(
     policy: Callable[[Any], Any] | None = None,
     *,
     steps: int,
-    gamma: float | Mapping[Any, float],
+    gamma: float | Mapping[Any, float] | None = None,
+    half_life: float | None = None,
     seed: int = 0,
 ) -> Logs:
     """Run a policy for `steps` steps in an environment for each task.
+
+    A dict's parts become columns in the order of their names, and discrete states are categories.
 
     Args:
         make: Builds a Gymnasium environment from a task's parameters.
@@ -29,6 +33,7 @@ def collect(
         policy: From an observation to an action. By default, actions are random.
         steps: The transitions for each task.
         gamma: The discount.
+        half_life: In its place, the number of steps after which a reward counts half.
         seed: Seeds the environments and the random actions.
     """
     if not (tasks and isinstance(steps, numbers.Integral) and steps > 0):
@@ -38,9 +43,11 @@ def collect(
     for (task, parameters), own_seed in zip(tasks.items(), seeds, strict=True):
         with make(**parameters) as env:
             rows += [(task_id(task), *row) for row in _run(env, policy, steps, own_seed)]
+            discrete = layouts.discrete(getattr(env, "observation_space", None))
     names = "task", "obs", "action", "reward", "next_obs", "terminated", "truncated"
     columns = {name: np.array(x) for name, x in zip(names, zip(*rows, strict=True), strict=True)}
-    return from_arrays(**columns, gamma=gamma)
+    logs = from_arrays(**columns, gamma=gamma, half_life=half_life)
+    return dataclasses.replace(logs, discrete=frozenset(discrete))
 
 
 def _run(env: Any, policy: Callable | None, steps: int, seed: int) -> Iterator[tuple]:
@@ -57,4 +64,4 @@ def _run(env: Any, policy: Callable | None, steps: int, seed: int) -> Iterator[t
 
 def vector(value: Any) -> np.ndarray:
     """A flat copy of an observation or an action."""
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(value)])
+    return layouts.flat(value, 0)

@@ -1,52 +1,78 @@
-"""Finding the column of dates in logs whose time has not been named."""
+"""Finding the columns that tell the time in logs where they have not been named."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gtdella_jax.errors import LogsError
+from gtdella_jax.logs import calendars, times
 from gtdella_jax.logs.names import key
 
 if TYPE_CHECKING:
     from gtdella_jax.logs.read.sheet import Sheet
 
-_NAMES = ("date", "datetime", "date_time", "ds")
+NAMES = ("date", "datetime", "date_time", "ds")
+_SAMPLE = 100
 
 
-def find(sheet: "Sheet", taken: Collection[str], groups: list[Any], pattern: str | None) -> str:
-    """A column of dates that orders the rows of each of the `groups` of ids, or else ""."""
+def find(
+    sheet: "Sheet", taken: Collection[str], groups: list[Any], read: Callable[[Any], times.Times]
+) -> str | list[str]:
+    """A column of dates, with the time of day if that is apart; or "" if there is none.
+
+    `groups` are the rows' ids. A date that never changes among those only describes them.
+    """
     import pandas as pd
 
-    free = [name for name in sheet.names if name and key(name) not in taken and key(name) in _NAMES]
-    for name in free or _dated(sheet, taken):
-        try:
-            readings, problem = [sheet.times(name, pattern).value], None
-        except LogsError as error:
-            # Such as 01/02/2026. Rows that rise one way or the other need no sorting.
-            cells, problem = sheet.column(name).astype(str), error
-            dates = (
-                pd.to_datetime(cells, format="mixed", dayfirst=x, utc=True, errors="coerce")
-                for x in (False, True)
-            )
-            readings = [(x - x.min()).dt.total_seconds().to_numpy() for x in dates]
-        by = groups or [np.zeros(len(sheet))]
-        waits = [pd.Series(x).groupby(by, observed=True).diff().dropna() for x in readings]
-        if not problem and waits[0].all() and (free or np.sign(waits[0]).nunique() == 1):
-            return name
-        if free and not any((x >= 0).all() for x in waits):
-            raise problem or LogsError(
-                f"{sheet.source}: the rows are not in order of {name!r}, and its dates repeat; "
-                f"name the columns that tell the time, or give time as '' to keep this order"
-            )
-    return ""
+    def by_group(values: Any) -> Any:
+        return pd.Series(values).groupby(groups or np.zeros(len(sheet)), observed=True)
 
+    def changes(name: str) -> bool:
+        counts = by_group(sheet.distinct(name)[0]).agg(["nunique", "size"]).max()
+        return bool(counts["nunique"] > 1 or counts["size"] == 1)
 
-def _dated(sheet: "Sheet", taken: Collection[str]) -> list[str]:
-    first = zip(sheet.names, sheet.cells.iloc[0], strict=False)
-    return [
-        name
-        for name, cell in first
-        if re.match(r"\d{4}-\d\d-\d\d", str(cell)) and key(name) not in taken
+    single = [name for name in sheet.names if name and sheet.names.count(name) == 1]
+    free = [name for name in single if key(name) not in taken]
+    named = [name for name in free if key(name) in NAMES]
+    dated = named or [name for name in free if holds_dates(sheet.column(name), name)]
+    clock = [x for x in single if re.match(r"\d\d?:\d\d", str(sheet.column(x).iloc[0]))]
+    clock = clock[:1] or [
+        x for x in ("hour", "minute", "second") if sheet.has(x) and sheet.has("hour")
     ]
+    found: list[str | list[str]] = []
+    for name in dated:
+        has_clock = clock and (sheet.has("time") or not holds_hours(read(name)))
+        repeats = has_clock and by_group(sheet.distinct(name)[0]).value_counts().max() > 1
+        if repeats or (has_clock and sheet.has("time")):
+            found.append([name, *clock])
+        elif changes(name):
+            found.append(name)
+    if named or not found:
+        return found[0] if found else ""
+    # A column under another name, such as a due date, may not be what orders the rows.
+    for names in found:
+        waits = by_group(read(names).value).diff().dropna()
+        if (waits >= 0).all() or (waits <= 0).all():
+            return names
+    raise LogsError(
+        f"{sheet.source}: column {dated[0]!r} holds dates, but the rows are not in their order; "
+        f"give it as time to sort by it, or give time as '' to keep this order"
+    )
+
+
+def holds_hours(found: times.Times) -> bool:
+    """Whether any of the dates has a time of day."""
+    return bool(((found.value + found.offset) % times.DAY).any())
+
+
+def holds_dates(column: Any, name: str = "") -> bool:
+    """Whether most of a column's filled cells look like dates."""
+    cells = column.iloc[:: len(column) // _SAMPLE + 1].dropna()
+    if column.dtype.kind in "iuf" and len(numbers := cells.to_numpy(float)):
+        return (
+            calendars.from_epoch(name, numbers) is not None or times.from_values(numbers).kind.any()
+        )
+    texts = [text for cell in cells if (text := str(cell).strip())]
+    return 2 * sum(bool(calendars.DATE.match(text)) for text in texts) > len(texts)

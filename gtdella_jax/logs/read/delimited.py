@@ -9,7 +9,7 @@ import lzma
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -19,8 +19,9 @@ import pandas as pd
 from gtdella_jax.errors import LogsError, SettingError
 from gtdella_jax.logs.names import key
 from gtdella_jax.logs.read import numerals
+from gtdella_jax.logs.read.matching import WIDE_ADVICE
 from gtdella_jax.logs.read.sheet import Marks, Sheet
-from gtdella_jax.logs.roles import BY_FILE, Roles, listed
+from gtdella_jax.logs.roles import BY_COLUMN, BY_FILE, PARTS, Roles, listed
 
 OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 SHEET_CELLS = 2**21
@@ -36,6 +37,9 @@ class Needs(NamedTuple):
     Attributes:
         wanted: Names by which a header is recognised. Numbers are positions in a file with none.
         as_text: Columns of ids, which must stay as typed.
+        ids: Those of them that name the task.
+        known: The ids of tasks that are known to exist.
+        shared: In a table with a column for each task, the columns that belong to all of them.
     """
 
     wanted: Sequence[str]
@@ -43,10 +47,19 @@ class Needs(NamedTuple):
     reward: str = "reward"
     layout: str | None = None
     encoding: str | None = None
+    ids: Sequence[str] = ("task",)
+    known: Collection[str] = ()
+    shared: Sequence[str] | None = None
 
     @classmethod
-    def of(cls, roles: Roles) -> "Needs":
+    def of(cls, roles: Roles, known: Collection[str]) -> "Needs":
         """For reading logs."""
+        if roles.task == BY_COLUMN:
+            named = (getattr(roles, part) for part in PARTS if part != "task")
+            shared = [
+                x for names in named if isinstance(names, str | list | tuple) for x in listed(names)
+            ]
+            return cls([], [], encoding=roles.encoding, ids=[], shared=shared)
         task, reward = listed(roles.task), str(roles.reward or "reward")
         ids = [*task, str(roles.task or "task"), *listed(roles.episode or "episode")]
         wanted = [name for name in task if name != BY_FILE]
@@ -56,7 +69,7 @@ class Needs(NamedTuple):
             wanted.append(reward)
         elif roles.task in (None, BY_FILE):
             wanted = [re.sub(r"-\d+$", "", name) for name in listed(roles.obs or "obs_0,obs")]
-        return cls(wanted, ids, reward, roles.layout, roles.encoding)
+        return cls(wanted, ids, reward, roles.layout, roles.encoding, task or ["task"], known)
 
 
 class _Header(NamedTuple):
@@ -69,7 +82,8 @@ def read(path: Path, stem: str, needs: Needs) -> Iterator[Sheet]:
     """The file's rows, some at a time."""
     encoding = needs.encoding or "utf-8"
     try:
-        with OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
+        opener = OPENERS.get(path.suffix.lower(), open)
+        with opener(path, "rt", encoding=encoding, newline="") as file:
             yield from parse(file, str(path), stem, needs)
     except UnicodeError:
         raise LogsError(
@@ -103,13 +117,15 @@ def parse(lines: Iterator[str], source: str, stem: str, needs: Needs) -> Iterato
 
 
 def _split(line: str, delimiter: str) -> list[str]:
-    line = " ".join(line.split()) if delimiter == _SPACES else line
+    line = " ".join(line.split()) if delimiter == _SPACES else line.rstrip("\r\n")
     return [x.strip() for x in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 
 
 def _header(lines: list[str], wanted: Sequence[str]) -> _Header:
     if not (filled := [line for line in lines if line.strip()]):
         raise ValueError("the file is empty")
+    if not wanted:
+        return _widest(lines)
     if all(name.isdecimal() for name in wanted) and (found := _by_position(filled)):
         return found
     keys, widest = set(map(key, wanted)), list[str]()
@@ -122,8 +138,26 @@ def _header(lines: list[str], wanted: Sequence[str]) -> _Header:
             widest = max(widest, names, key=len) if delimiter != _SPACES else widest
     raise ValueError(
         f"found no header with a column {' or '.join(map(repr, wanted))}, only "
-        f"{str(widest)[:500]}; if there is none, give the columns by position, from 1"
+        f"{str(widest)[:500]}; "
+        + (
+            f"name the task and reward columns, or {WIDE_ADVICE}"
+            if any(re.match(r"[^\W\d]", name) for name in widest[1:])
+            else "if there is none, give the columns by position, from 1"
+        )
     )
+
+
+def _widest(lines: list[str]) -> _Header:
+    """The header of a table whose columns may have any names. A title fills fewer cells."""
+    found = [_Header(i, x, _split(line, x)) for x in _DELIMITERS for i, line in enumerate(lines, 1)]
+    # Decimal commas may split a row into more cells than its delimiter does, but not the header.
+    usual = {x: np.median([len(y.names) for y in found if y.delimiter == x]) for x in _DELIMITERS}
+    found = [
+        x for x in found if len(x.names) >= usual[x.delimiter] > 1 and sum(map(bool, x.names[1:]))
+    ]
+    if not found:
+        raise ValueError("found no header with a column for each task")
+    return min(found, key=lambda header: (header.lines, -len(header.names)))
 
 
 def _by_position(lines: list[str]) -> _Header | None:

@@ -1,6 +1,7 @@
 """Tasks' descriptors from a table of their own, or from columns of the logs."""
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import pandas as pd
@@ -8,8 +9,9 @@ import pandas as pd
 from gtdella_jax.errors import LogsError
 from gtdella_jax.logs import labels
 from gtdella_jax.logs.names import key
+from gtdella_jax.logs.oddities import warn_of_near_misses
 from gtdella_jax.logs.read import sources
-from gtdella_jax.logs.roles import BY_FILE, listed
+from gtdella_jax.logs.roles import BY_COLUMN, BY_FILE, listed
 
 
 def read_descriptors(
@@ -18,13 +20,14 @@ def read_descriptors(
     names: Sequence[str] | None,
     encoding: str | None,
     optional: bool = False,
+    known: Collection[str] = (),
 ) -> dict[str, dict[str, Any]]:
     """Each task's entries in these columns, or in all but its ids. They must not vary within it.
 
-    Columns that are `optional` may be absent.
+    Columns that are `optional` may be absent. A `known` task is never taken for a row of totals.
     """
-    ids = ["task"] if task in (None, BY_FILE) else listed(task)
-    needs = sources.Needs([*ids, *(names or ())], ids, encoding=encoding)
+    ids = ["task"] if task in (None, BY_FILE, BY_COLUMN) else listed(task)
+    needs = sources.Needs([*ids, *(names or ())], ids, encoding=encoding, ids=ids, known=known)
     found: dict[str, dict[str, Any]] = {}
     for sheet in (x for one in sources.expand(source)[0] for x in sources.sheets(one, needs)):
         by_file = names is not None and task in (None, BY_FILE) and not sheet.has("task")
@@ -45,4 +48,8 @@ def read_descriptors(
                         f"{first!r}; a descriptor must be the same in all of a task's rows"
                     )
         found |= {name: {} for name in set(tasks) - found.keys() if names is None}
+    for name in {name: 0 for row in found.values() for name in row}:
+        cells = (row[name] for row in found.values() if isinstance(row.get(name), str))
+        counts = collections.Counter(map(labels.folded, cells))
+        warn_of_near_misses(counts, f"{name} labels", "are taken as two categories")
     return found

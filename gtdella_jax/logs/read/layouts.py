@@ -1,12 +1,12 @@
 """Other libraries' arrays, renamed and reshaped to our columns."""
 
 import functools
+import math
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from gtdella_jax.errors import LogsError
@@ -23,11 +23,54 @@ _D4RL = {
     "truncations": "truncated",
 }
 _SCOPE_RL = {"state": "obs"}
+_FINALS = "final_obs", "final_observation"
 
 
-def flat(value: Any) -> np.ndarray:
-    """[row, number], from an array or a dict or tuple of arrays whose first axis is the row."""
-    return np.hstack([np.reshape(leaf, (len(leaf), -1)) for leaf in jax.tree.leaves(value)])
+def leaves(value: Any) -> Iterator[Any]:
+    """The parts of a dict or a tuple, in the one order of every reader: a dict's by name."""
+    if isinstance(value, Mapping):
+        # Minari's HDF5 holds a tuple as the group _index_0, _index_1, …
+        names = sorted(value, key=lambda x: f"{x[7:]:>9}" if str(x)[:7] == "_index_" else x)
+        value = tuple(value[name] for name in names)
+    if isinstance(value, tuple):
+        yield from (leaf for part in value for leaf in leaves(part))
+    else:
+        yield value
+
+
+def flat(value: Any, axes: int = 1) -> np.ndarray:
+    """The `leaves` side by side, after the first axes, which they share."""
+    return np.concatenate([np.reshape(x, (*np.shape(x)[:axes], -1)) for x in leaves(value)], -1)
+
+
+def discrete(space: Any) -> list[int]:
+    """The columns of a Gymnasium space's `flat` states that are categories."""
+
+    def marks(space: Any) -> list[bool]:
+        if hasattr(space, "spaces"):
+            return [mark for part in leaves(space.spaces) for mark in marks(part)]
+        kind, shape = type(space).__name__, getattr(space, "shape", None) or ()
+        return [kind in ("Discrete", "MultiDiscrete")] * math.prod(shape)
+
+    return np.flatnonzero(marks(space)).tolist()
+
+
+def shown(arrays: Mapping[str, Any], layout: str | None) -> str | None:
+    """The layout, corrected where the arrays leave no doubt of same-step autoreset.
+
+    Only that mode gives final observations. And only there is the state after every ending the
+    one that the episodes start from, with another state after it.
+    """
+    if layout != "gymnasium-vector":
+        return layout
+    named = {_D4RL.get(name, name): x for name, x in arrays.items() if x is not None}
+    restarts = False
+    if {"obs", "terminated", "truncated"} <= named.keys():
+        ended = np.logical_or(named["terminated"], named["truncated"])
+        obs = flat(named["obs"], ended.ndim)
+        first = (obs == obs[0]).all(-1)
+        restarts = first[1:][ended[:-1]].all() and not first[2:][ended[:-2]].all()
+    return "gymnasium-same-step" if restarts or named.keys() & _FINALS else layout
 
 
 def normalise(arrays: Mapping[str, Any], layout: str | None, reward: str) -> Arrays:
@@ -38,27 +81,35 @@ def normalise(arrays: Mapping[str, Any], layout: str | None, reward: str) -> Arr
         return from_episodes(arrays[name] for name in sorted(numbered, key=lambda x: int(x[8:])))
     renames = _SCOPE_RL if layout == "scope-rl" else _D4RL if "observations" in arrays else {}
     renames = {old: new for old, new in renames.items() if old != reward}
-    finals = next((arrays[x] for x in ("final_obs", "final_observation") if x in arrays), None)
+    finals = next((arrays[x] for x in _FINALS if x in arrays), None)
     axes = max(np.ndim(arrays.get("rewards", arrays.get(reward))), 1)
     vector = bool(layout and layout.startswith("gymnasium")) or {"dones", "timeouts"} <= set(arrays)
     columns = {
-        renames.get(name, name): _joined(value, axes if vector else 1)
+        renames.get(name, name): (
+            flat(value, axes if vector else 1) if isinstance(value, Mapping) else np.asarray(value)
+        )
         for name, value in arrays.items()
         if value is not None and value is not finals
         if not isinstance(value, Mapping) or renames.get(name, name) in ("obs", "next_obs")
     }
     if "dones" in columns and "timeouts" in columns:  # Stable-Baselines3
         columns = _filled_part(columns)
-        columns["truncated"] = columns.pop("timeouts")
-        columns["terminated"] = (columns.pop("dones") != 0) & (columns["truncated"] == 0)
+        timeouts = columns.pop("timeouts")
+        # A buffer that saves memory has no next observations, and cannot note time limits. Then
+        # `dones` stays as it is, and the user has to say what it means.
+        if timeouts.any() or arrays.get("handle_timeout_termination", "next_obs" in columns):
+            columns["truncated"] = timeouts
+            columns["terminated"] = (columns.pop("dones") != 0) & (timeouts == 0)
+        elif not columns["dones"].any():
+            columns["truncated"] = columns["terminated"] = timeouts
     elif "terminals" in columns and "observations" in arrays:  # D4RL
         columns["terminated"] = columns.pop("terminals")
         if "timeouts" in columns:
             columns["truncated"] = columns.pop("timeouts")
         elif "episode_terminals" in columns:  # d3rlpy 1
             columns["truncated"] = columns.pop("episode_terminals")
-    elif vector and "truncated" in columns and "terminated" in columns:
-        columns |= _same_step(columns, finals, reward, layout == "gymnasium-same-step")
+    elif layout == "gymnasium-same-step" and {"truncated", "terminated"} <= columns.keys():
+        columns |= _same_step(columns, finals)
     shape = np.shape(columns.get(reward, ()))
     if len(shape) == 2 and vector:
         return _by_environment(columns, *shape)
@@ -68,14 +119,6 @@ def normalise(arrays: Mapping[str, Any], layout: str | None, reward: str) -> Arr
             f"'gymnasium-vector' for next-step autoreset, or 'gymnasium-same-step'"
         )
     return columns
-
-
-def _joined(value: Any, axes: int) -> np.ndarray:
-    """An array; or a dict of them side by side, after the axes that they share."""
-    if not isinstance(value, Mapping):
-        return np.asarray(value)
-    parts = (_joined(value[name], axes) for name in sorted(value))
-    return np.concatenate([x.reshape(*x.shape[:axes], -1) for x in parts], -1)
 
 
 def _filled_part(columns: Arrays) -> Arrays:
@@ -89,20 +132,17 @@ def _filled_part(columns: Arrays) -> Arrays:
     return {name: x[steps] if x.shape[:1] == (size,) else x for name, x in columns.items()}
 
 
-def _same_step(columns: Arrays, finals: Any, reward: str, stated: bool) -> Arrays:
+def _same_step(columns: Arrays, finals: Any) -> Arrays:
     """Under same-step autoreset, what a step returns at a time limit is the next episode's."""
     cut = (columns["truncated"] != 0) & (columns["terminated"] == 0)
     ended = (cut | (columns["terminated"] != 0))[:-1]
-    if not (stated or finals is not None or np.any(columns.get(reward, 0 * cut)[1:][ended])):
-        return {}
     obs, after = columns["obs"], columns.get("next_obs")
     if after is None or (finals is None and (after[:-1][ended] != obs[1:][ended]).any()):
         return {}
     after = after.astype(float)
     for place in zip(*np.nonzero(cut), strict=True):
-        after[place] = (
-            np.nan if finals is None else functools.reduce(operator.getitem, place, finals)
-        )
+        final = np.nan if finals is None else functools.reduce(operator.getitem, place, finals)
+        after[place] = flat(final, 0) if isinstance(final, Mapping) else final
     return {"next_obs": after}
 
 
@@ -131,7 +171,7 @@ def _d3rlpy(arrays: Mapping[str, Any]) -> Arrays:
         reward = np.ravel(arrays[f"rewards_{i}"])
         ended = (np.arange(len(reward)) == len(reward) - 1) & bool(arrays[f"terminated_{i}"])
         steps = {
-            "obs": flat([arrays[name] for name in names]),
+            "obs": flat(tuple(arrays[name] for name in names)),
             "reward": reward,
             "terminated": ended,
         }

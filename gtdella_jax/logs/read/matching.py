@@ -1,9 +1,11 @@
 """Which columns of a sheet play which part."""
 
+import collections
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +14,16 @@ from gtdella_jax.errors import LogsError
 from gtdella_jax.logs import labels
 from gtdella_jax.logs.names import key
 from gtdella_jax.logs.read import dates
-from gtdella_jax.logs.roles import BY_FILE, LAST_ROW, PARTS, ROLES, Roles, listed
+from gtdella_jax.logs.roles import (
+    BY_COLUMN,
+    BY_FILE,
+    LAST_ROW,
+    PARTS,
+    ROLES,
+    WIDE_VALUE,
+    Roles,
+    listed,
+)
 
 if TYPE_CHECKING:
     from gtdella_jax.logs.read.sheet import Sheet
@@ -21,12 +32,41 @@ if TYPE_CHECKING:
 _AMBIGUOUS_ENDINGS = ("done", "dones", "terminal", "terminals")
 
 
-def settled(roles: Roles, sheet: "Sheet", several: bool) -> Roles:
+WIDE_ADVICE = (
+    f"if each column is a task's series, give --task {BY_COLUMN} (in Python, task='{BY_COLUMN}')"
+)
+
+
+@dataclass
+class Spelling:
+    """How the sheets so far have written their words and dates.
+
+    Attributes:
+        texts: For each observation column that holds labels, the text of each code.
+        counts: The rows with each text, for each of those columns.
+        orders: "day" or "month", once a date has shown which comes first.
+    """
+
+    texts: dict[int, dict[float, str]] = field(default_factory=dict)
+    counts: dict[int, collections.Counter] = field(default_factory=dict)
+    orders: set[str] = field(default_factory=set)
+
+
+def settled(roles: Roles, sheet: "Sheet", several: bool, spelling: Spelling) -> Roles:
     """The roles with the sheet's own columns in place of defaults and patterns."""
+    if roles.task == BY_COLUMN:
+        obs = WIDE_VALUE if roles.obs is None else roles.obs
+        roles = replace(roles, task="task", obs=obs, reward=roles.reward or WIDE_VALUE)
     may_be_one = several or roles.by_file or sheet.is_recording
     one_task = may_be_one and sheet.stem and not sheet.has("task")
     task = roles.task or (BY_FILE if one_task else "task")
-    named = replace(roles, task=task, reward=_reward(roles, sheet))
+    if not (roles.task or one_task or sheet.has("task")):
+        raise LogsError(
+            f"{sheet.source} has no column 'task', only {sheet.listing}; name the column of ids as "
+            f"task, or {WIDE_ADVICE}"
+        )
+    layout = sheet.layout or roles.layout
+    named = replace(roles, task=task, reward=_reward(roles, sheet), layout=layout)
     others = (getattr(named, part) for part in PARTS if part not in ("obs", "next_obs"))
     others = (x for x in others if isinstance(x, str | list | tuple))
     used = [name for names in others for name in sheet.keys(names)]
@@ -44,16 +84,16 @@ def settled(roles: Roles, sheet: "Sheet", several: bool) -> Roles:
     unnamed = [part for part in PARTS if getattr(named, part) is None and ROLES[part]["found_as"]]
     found: dict[str, Any] = {part: free(ROLES[part]["found_as"]) for part in unnamed}
     named = replace(named, obs=obs, next_obs=next_obs, **found)
-    if roles.time is None and not named.time:
+    if roles.time is None and (not named.time or _is_time_of_day(sheet, str(named.time))):
         ids = [sheet.ids(x) for x in (named.task, named.episode) if x and x != BY_FILE]
-        named = replace(named, time=dates.find(sheet, taken, ids, roles.time_format))
-    elif roles.time is None and free(["date"]) and _is_time_of_day(sheet, str(named.time)):
-        named = replace(named, time=["date", str(named.time)])
+        read = functools.partial(sheet.times, pattern=roles.time_format, orders=spelling.orders)
+        named = replace(named, time=dates.find(sheet, taken, ids, read) or named.time)
     ends_known = named.terminated or roles.truncated or roles.layout == "scope-rl"
     if not ends_known and (name := free(_AMBIGUOUS_ENDINGS)):
         raise LogsError(
             f"{sheet.source}: column {name!r} could mean that the episode ended for good, or only "
-            f"that its time ran out; give it as terminated or as truncated, or give the layout"
+            f"that its time limit was reached; give it as terminated or as truncated, or give the "
+            f"layout"
         )
     return named
 
@@ -72,13 +112,13 @@ def _is_time_of_day(sheet: "Sheet", name: str) -> bool:
     return bool(re.match(r"\d\d?:\d\d", str(sheet.column(name).iloc[0])))
 
 
-def columns(roles: Roles, sheet: "Sheet", texts: dict[int, dict[float, str]]) -> dict[str, Any]:
-    """`from_arrays`' keywords, from settled roles. The columns in `texts` hold labels."""
+def columns(roles: Roles, sheet: "Sheet", spelling: Spelling) -> dict[str, Any]:
+    """`from_arrays`' keywords, from settled roles."""
     read: dict[str, Callable[[Any], Any]] = {
         "ids": lambda name: sheet.stem if name == BY_FILE else sheet.ids(name),
-        "states": lambda names: states(sheet, names, texts),
+        "states": lambda names: states(sheet, names, spelling),
         "numbers": sheet.numbers,
-        "times": lambda name: sheet.times(name, roles.time_format),
+        "times": lambda name: sheet.times(name, roles.time_format, spelling.orders),
     }
     named = {part: getattr(roles, part) for part in PARTS}
     found: dict[str, Any] = {} if isinstance(roles.gamma, str) else {"gamma": named.pop("gamma")}
@@ -93,8 +133,9 @@ def columns(roles: Roles, sheet: "Sheet", texts: dict[int, dict[float, str]]) ->
     return found
 
 
-def states(sheet: "Sheet", names: Sequence[str], texts: dict[int, dict[float, str]]) -> np.ndarray:
-    """Observation columns as numbers. Those in `texts` hold labels, which are added to it."""
+def states(sheet: "Sheet", names: Sequence[str], spelling: Spelling) -> np.ndarray:
+    """Observation columns as numbers. New labels are added to the spelling."""
+    texts = spelling.texts
 
     def column(j: int, name: str) -> np.ndarray:
         if j not in texts:
@@ -105,7 +146,10 @@ def states(sheet: "Sheet", names: Sequence[str], texts: dict[int, dict[float, st
                 f"{sheet.source}: {name} has over {labels.MOST} different texts, such as "
                 f"{typed[0]!r}; it must hold numbers or a few labels"
             )
-        return labels.encode(typed, texts[j])[rows]
+        codes, counts = labels.encode(typed, texts[j]), np.bincount(rows, minlength=len(typed))
+        for code, count in zip(codes.tolist(), counts.tolist(), strict=True):
+            spelling.counts.setdefault(j, collections.Counter())[texts[j].get(code)] += count
+        return codes[rows]
 
     return np.column_stack([column(j, name) for j, name in enumerate(names)])
 

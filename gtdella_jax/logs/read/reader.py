@@ -3,25 +3,31 @@
 import bisect
 import dataclasses
 import itertools
+import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gtdella_jax.errors import InputError, LogsError, SettingError, TaskWarning
-from gtdella_jax.logs import Logs, labels, times
-from gtdella_jax.logs.build import finished, spooled
+from gtdella_jax.errors import InputError, LogsError, Notice, SettingError, TaskWarning
+from gtdella_jax.logs import Logs
+from gtdella_jax.logs.build import Tally, finished, spooled
 from gtdella_jax.logs.checks import CellError
 from gtdella_jax.logs.missing import Missing
 from gtdella_jax.logs.names import key, task_id
+from gtdella_jax.logs.oddities import Peaks, warn_of_near_misses
 from gtdella_jax.logs.pairing import Pairing
 from gtdella_jax.logs.read import matching
 from gtdella_jax.logs.read.layouts import LAYOUTS
+from gtdella_jax.logs.rhythm import Rhythm
 from gtdella_jax.logs.roles import BY_FILE, LAST_ROW, PARTS, ROLES, Roles
 from gtdella_jax.logs.spool import Spool
 from gtdella_jax.logs.steps import Steps, check, pick, require_alike
 from gtdella_jax.logs.timing import Arranged, Timeline
+
+if TYPE_CHECKING:
+    from gtdella_jax.logs.read.sheet import Sheet
 
 
 def read_logs(source: Any, *, like: Any = None, **given: Any) -> Logs:
@@ -38,7 +44,8 @@ def read_logs(source: Any, *, like: Any = None, **given: Any) -> Logs:
             table with no header are named by position, from 1.
         gamma: One discount, a mapping by task, or the name of a column.
         task: One column or several, or ":file:" for each file's name. That is the default for a
-            file with no task column, unless it is a lone table.
+            file with no task column, unless it is a lone table. ":columns:" reads a table with a
+            column for each task, whose cells are by default both the state and the reward.
         reward: A column, or one number for every row.
         terminated: A column, or ":last:" if each task's or episode's last row is its end.
         obs: Names or patterns such as "sensor_*", in a list or with commas. By default `obs_0`,
@@ -46,8 +53,9 @@ def read_logs(source: Any, *, like: Any = None, **given: Any) -> Logs:
         next_obs: Likewise. By default the `obs` names with `next_` before them; without such
             columns, the successor is the next row of the same task and episode.
         time: One column or several. By default `time` or `timestamp`, or else a column of dates.
-        time_format: For dates that are not ISO 8601, such as "%d/%m/%Y %H:%M".
-        step, missing: As for `from_arrays`.
+        time_format: For dates that do not show their own, such as "%d/%m/%Y %H:%M"; or "number" for
+            serial dates and Unix times that are to stay plain numbers.
+        half_life, step, missing: As for `from_arrays`.
         encoding: That of a text file, if it is not UTF-8.
         layout: "gymnasium-vector" for next-step autoreset, "gymnasium-same-step" or "scope-rl".
         like: A model, whose first logs' settings fill in those that are left out.
@@ -65,58 +73,73 @@ def read_logs(source: Any, *, like: Any = None, **given: Any) -> Logs:
             f"the model's first logs all ran to their end; give terminated as {LAST_ROW} if these "
             f"do too, or as '' if they are still running"
         )
-    roles = Roles(**{**inherited, **{name: x for name, x in given.items() if x is not None}})
-    if roles.gamma is None:
-        raise SettingError("give gamma, the discount")
+    given = {name: x for name, x in given.items() if x is not None}
+    if given.keys() & {"gamma", "half_life"}:
+        inherited = {name: x for name, x in inherited.items() if name not in ("gamma", "half_life")}
+    roles = Roles(**{**inherited, **given})
+    if roles.gamma is None and not roles.half_life:
+        raise SettingError("give gamma, the discount, or else a half-life")
     if roles.layout not in (None, *LAYOUTS):
         raise SettingError(f"unknown layout {roles.layout!r}; use {' or '.join(LAYOUTS)}")
 
     reading = _Reading(roles, like)
-    pairing = Pairing(reading.numbers, autoreset := roles.layout == "gymnasium-vector")
-    chunks, census = spooled(reading.in_order(source), pairing)
-    # A reset step must not be taken for the row that later logs go on from.
-    timing, missing = None if autoreset else reading.timing, reading.missing
-    missing.rename({x: name for x in PARTS if isinstance(name := getattr(roles, x), str)})
-    missing.report(len(reading.numbers), strict=like is None)
-    logs = Logs(chunks, census, len(reading.obs), labels=reading.texts, timing=timing)
-    logs = finished(logs, pairing, missing, reading.obs)
-    _warn_of_lookalikes(reading.numbers, like.tasks if like else ())
-    if (gaps := logs.dropped.get("gap in time", 0)) > max(logs.rows / 5, 10):
-        problem = f"{gaps:,} rows were dropped at gaps in time; for uneven steps, give the step"
-        warnings.warn(problem, TaskWarning, stacklevel=2)
-    return dataclasses.replace(logs, reading=reading.remembered)
-
-
-def _warn_of_lookalikes(ids: Collection[str], known: Iterable[str]) -> None:
-    """Ids stay as typed, so a slip in typing one makes another task."""
-    first: dict[str, str] = {}
-    for name in (*known, *ids):
-        other = first.setdefault(labels.folded(name).strip(".,;"), name)
-        if other != name and name in ids:
-            problem = f"the ids {other!a} and {name!a} look alike, but are taken as two tasks"
-            warnings.warn(problem, TaskWarning, stacklevel=3)
-            return
+    tables, tally = reading.in_order(source), reading.tally
+    for name in (x for x in ("step", "time_format") if given.get(x) and not reading.timing):
+        raise SettingError(f"{name} was given, but the logs have no time; name its column as time")
+    pairing = Pairing(tally.numbers, autoreset := reading.first.layout == "gymnasium-vector")
+    chunks, census = spooled(tables, pairing)
+    tally.missing.rename({x: name for x in PARTS if isinstance(name := getattr(roles, x), str)})
+    tally.missing.report(len(tally.numbers), strict=like is None)
+    for j, counts in reading.spelling.counts.items():
+        words = {word: count for word, count in counts.items() if word}
+        warn_of_near_misses(words, f"{reading.obs[j]} labels", "are taken as two categories")
+    if pairing.paid_resets:
+        warnings.warn(
+            f"{pairing.paid_resets:,} reset steps were dropped although they have a reward, as a "
+            f"wrapper may give them. If the environments reset in the same step as an ending, give "
+            f"the layout 'gymnasium-same-step'",
+            Notice,
+            stacklevel=2,
+        )
+    logs = Logs(
+        chunks,
+        census,
+        len(reading.obs),
+        labels=reading.spelling.texts,
+        discrete=reading.discrete,
+        reading=reading.remembered,
+        # A reset step must not be taken for the row that later logs go on from.
+        timing=None if autoreset else reading.timing,
+    )
+    return finished(logs, pairing, tally, reading.obs)
 
 
 def _numbered(tables: Iterable[Steps]) -> Iterator[Steps]:
     done = 0
     for steps in tables:
         numbers = np.arange(done, done := done + len(steps.task), dtype=float)
-        yield steps._replace(time=numbers, kind=np.zeros(len(numbers), np.int8))
+        yield steps._replace(
+            time=numbers, kind=(zeros := np.zeros(len(numbers), np.int8)), offset=zeros
+        )
 
 
 class _Reading:
-    """One pass over the sources, and what it has found."""
+    """One pass over the sources, and what it has found. `first` are the first sheet's roles."""
 
     def __init__(self, roles: Roles, like: Any) -> None:
-        self._roles, self._like = roles, like
-        self._places: list[tuple[str, Any]] = []
-        self.numbers: dict[str, int] = {}
+        self._rhythm = Rhythm.of(roles.step, roles.half_life, roles.gamma is not None)
+        # Times that the user or the model counts in plain numbers must stay so.
+        counted = bool(re.fullmatch(r"[\d.]+", str(roles.step or roles.half_life)))
+        if like is not None:
+            counted = next((not x.last["kind"] for x in like.clocks.values()), False)
+        self._format = roles.time_format or ("number" if counted else None)
+        self._roles, self._like, self.first = roles, like, roles
+        self._places: list[Callable[[int], str]] = []
+        self.tally = Tally({}, Missing(roles.missing), Peaks())
+        self.spelling = matching.Spelling(orders={roles.order} if roles.order else set())
         self.obs: Sequence[str] = ()
-        self.texts: dict[int, dict[float, str]] = {}
-        self.remembered: dict[str, Any] = {}
-        self.missing, self.timing = Missing(roles.missing), cast(Arranged | None, None)
-        self._step = times.duration(roles.step)
+        self.discrete: frozenset[int] = frozenset()
+        self.timing: Arranged | None = None
 
     def in_order(self, source: Any) -> Iterator[Steps | None]:
         """Runs of steps in order of time, and None wherever trajectories cannot go on."""
@@ -125,37 +148,37 @@ class _Reading:
         sheets = itertools.chain([first], sheets)
         tables = (steps for steps in sheets if steps is not None)
         if first is not None and first.time is not None:
-            self.timing = self._arranged(tables, self._step)
+            self.timing = self._arranged(tables, self._rhythm)
             return iter(self.timing)
         if self._roles.terminated != LAST_ROW:
             return sheets
         # The rows' numbers stand in for their times, to find each task's last.
-        numbered = self._arranged(_numbered(tables), np.inf)
-        return (steps._replace(time=None, kind=None) for steps in numbered)
+        numbered = self._arranged(_numbered(tables), Rhythm(np.inf))
+        return (steps._replace(time=None, kind=None, offset=None) for steps in numbered)
 
-    def _arranged(self, tables: Iterable[Steps], step: float | None) -> Arranged:
+    def _arranged(self, tables: Iterable[Steps], rhythm: Rhythm) -> Arranged:
         spool, starts = Spool[Steps](), [0]
         for steps in tables:
             spool.append(steps)
             starts.append(starts[-1] + len(steps.task))
         last_ends = self._roles.terminated == LAST_ROW
         try:
-            return Arranged(Timeline(spool, list(self.numbers), step, last_ends), {})
+            return Arranged(Timeline(spool, list(self.tally.numbers), rhythm, last_ends), {})
         except CellError as error:
             i = bisect.bisect(starts, error.row) - 1
-            source, index = self._places[i]
-            raise LogsError(error.at(f"{source} {index[error.row - starts[i]]}")) from None
+            raise LogsError(error.at(self._places[i](error.row - starts[i]))) from None
 
     def _steps(self, source: Any) -> Iterator[Steps | None]:
         from gtdella_jax.logs.read import sources  # here, so that only reading loads pandas
 
-        roles, first, files = self._roles, None, dict[str, str]()
-        needs = sources.Needs.of(roles)
+        roles, tally = dataclasses.replace(self._roles, time_format=self._format), self.tally
+        needs = sources.Needs.of(roles, self._like.tasks if self._like else ())
+        first, files = None, dict[str, str]()
         each, several = sources.expand(source)
         for number, one in enumerate(each):
             own = None
             for sheet in sources.sheets(one, needs, number):
-                own = own or matching.settled(roles, sheet, several)
+                own = own or matching.settled(roles, sheet, several, self.spelling)
                 if (
                     own.task == BY_FILE
                     and files.setdefault(sheet.stem, sheet.source) != sheet.source
@@ -163,36 +186,47 @@ class _Reading:
                     problem = f"{sheet.source} and {files[sheet.stem]} count as one task"
                     warnings.warn(problem, TaskWarning, stacklevel=2)
                 if first is None:
-                    self._begin(own, [sheet.is_text(name) for name in own.obs or ()])
+                    self._begin(own, sheet)
                 if list(map(key, own.obs or ())) != list(map(key, self.obs)):
                     raise LogsError(f"{sheet.source} observes {own.obs}, and others {self.obs}")
-                columns = matching.columns(own, sheet, self.texts)
+                columns = matching.columns(own, sheet, self.spelling)
+                columns["gamma"] = self._rhythm.gamma(columns["gamma"], bool(own.time))
                 try:
-                    steps = check(columns, self.numbers, self.missing, self.obs)
+                    steps = check(columns, *tally[:2], self.obs, not sheet.is_recording)
                     require_alike(first := first or pick(steps, np.arange(0)), steps)
                 except CellError as error:
                     raise LogsError(error.at(sheet.where(error.row))) from None
                 except LogsError as error:
                     raise LogsError(f"{sheet.source}: {error}") from None
-                if own.time:
-                    self._places.append((f"{sheet.source}, {sheet.unit}", sheet.cells.index))
-                yield steps
+                self._places.append(sheet.where)
+                yield tally.peaks.note(steps, sheet.where)
             yield None
 
-    def _begin(self, settled: Roles, is_text: list[bool]) -> None:
-        self.obs, gamma = settled.obs or (), self._roles.gamma
+    def _begin(self, settled: Roles, sheet: "Sheet") -> None:
+        self.first, self.obs = settled, settled.obs or ()
+        is_text = [sheet.is_text(name) for name in self.obs]
         if self._like is not None and len(is_text) == self._like.obs_dim:
             is_text = [bool(texts) for texts in self._like.columns.labels]
-        self.texts = {j: {} for j, text in enumerate(is_text) if text}
+        self.spelling.texts = {j: {} for j, text in enumerate(is_text) if text}
+        self.discrete = frozenset(j for j, name in enumerate(self.obs) if name in sheet.discrete)
+
+    @property
+    def remembered(self) -> dict[str, Any]:
+        """The settings with which later logs are read, as plain data."""
+        gamma, settled, orders = self._roles.gamma, self.first, self.spelling.orders
         if isinstance(gamma, Mapping):
             gamma = {task_id(name): float(value) for name, value in gamma.items()}
         elif not isinstance(gamma, str):
             gamma = np.asarray(gamma).item() if np.asarray(gamma).ndim == 0 else None
         # Later logs must have the columns that these had, or say that they do not.
-        found = {part: name for part, name in vars(settled).items() if name and part != "task"}
+        found = {
+            part: name
+            for part, name in vars(settled).items()
+            if name and part not in ("task", "time_format")
+        }
         found |= {"gamma": gamma, "by_file": settled.task == BY_FILE}
-        step = {} if self._roles.step is None else {"step": self._step or ""}
+        found |= {"order": min(orders) if len(orders) == 1 else None} | self._rhythm.settings
         codes = self._roles.missing
         codes = codes if codes is None or isinstance(codes, str) else np.ravel(codes).tolist()
-        kept = vars(self._roles) | found | step | {"missing": codes}
-        self.remembered = {name: value for name, value in kept.items() if value is not None}
+        kept = vars(self._roles) | found | {"missing": codes}
+        return {name: value for name, value in kept.items() if value is not None}

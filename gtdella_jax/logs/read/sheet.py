@@ -3,7 +3,7 @@
 import fnmatch
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,14 +11,16 @@ import numpy as np
 import pandas as pd
 
 from gtdella_jax.errors import LogsError
+from gtdella_jax.logs import calendars
 from gtdella_jax.logs.checks import CellError
 from gtdella_jax.logs.names import key, task_id
 from gtdella_jax.logs.read import numerals
 from gtdella_jax.logs.roles import listed
-from gtdella_jax.logs.times import Times, from_parts, from_values
+from gtdella_jax.logs.times import Kind, Times, from_parts, from_values
 
 _LABELS = " (a column of labels may have no cell that starts with a digit)"
 _LISTED = 60
+NUMBER = "number"
 
 
 @dataclass
@@ -45,6 +47,8 @@ class Sheet:
         stem: The task's id, if the source is one task.
         unit: What the index counts.
         is_recording: Whether the source is of a kind that usually holds one task and no ids.
+        layout: The layout that the source itself shows, if any.
+        discrete: The columns whose numbers the source states to be categories.
     """
 
     source: str
@@ -54,6 +58,8 @@ class Sheet:
     unit: str = "row"
     marks: Marks = field(default_factory=Marks)
     is_recording: bool = False
+    layout: str | None = None
+    discrete: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -96,12 +102,17 @@ class Sheet:
             return sorted(found, key=natural)
         raise LogsError(f"{self.source} has no column like {pattern!r}; it has {self.listing}")
 
-    def where(self, row: int) -> str:
-        """A row's place, for messages."""
-        return f"{self.source}, {self.unit} {self.cells.index[row]}"
+    @property
+    def where(self) -> Callable[[int], str]:
+        """From a row to its place, for messages. It does not keep the cells in memory."""
+        start, index = f"{self.source}, {self.unit}", self.cells.index
+        return lambda row: f"{start} {index[row]}"
 
     def column(self, name: str) -> pd.Series:
         """A column as it was read."""
+        return self._columns[self._place(name)]
+
+    def _place(self, name: str) -> int:
         places = self._places.get(key(name), [])
         exact = [i for i in places if self.names[i] == name]
         places = exact if len(exact) == 1 else places
@@ -109,13 +120,24 @@ class Sheet:
             raise LogsError(f"{self.source} has no column {name!r}; it has {self.listing}")
         if len(places) > 1:
             raise LogsError(f"{self.source} has {len(places)} columns named {name!r}")
-        return self._columns[places[0]]
+        return places[0]
 
     def distinct(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Each row's index among a column's texts, which have no spaces around them."""
-        rows, values = pd.factorize(self.column(name))
-        texts = [task_id(value).replace("\xa0", " ").strip() for value in values]
-        return (rows, texts) if rows.min() >= 0 else (rows % (len(texts) + 1), [*texts, ""])
+        return self.distinct_at(self._place(name))
+
+    def distinct_at(self, place: int) -> tuple[np.ndarray, list[str]]:
+        """`distinct`, for the column at this position."""
+        if place not in self._distinct:
+            rows, values = pd.factorize(self._columns[place])
+            texts = [task_id(value).replace("\xa0", " ").strip() for value in values.tolist()]
+            blank = rows.min() < 0
+            self._distinct[place] = rows % (len(texts) + blank), texts + [""] * int(blank)
+        return self._distinct[place]
+
+    @functools.cached_property
+    def _distinct(self) -> dict[int, tuple[np.ndarray, list[str]]]:
+        return {}
 
     def ids(self, names: Any) -> pd.Categorical:
         """Ids as typed. Those in several columns are joined with "/"."""
@@ -135,7 +157,7 @@ class Sheet:
         if self.column(name).dtype.kind in "biufM":
             return False
         texts = {text.casefold() for text in self.distinct(name)[1]} - numerals.BLANKS
-        numeric = [text for text in texts if re.match(r"\W*\d", text)]
+        numeric = [text for text in texts if re.match(r"[^\w\x1b]*\d", text)]
         return bool(texts - numerals.TRUTH.keys()) and not numeric
 
     def numbers(self, name: str) -> np.ndarray:
@@ -184,8 +206,12 @@ class Sheet:
                 shown |= numerals.shown_by(numerals.plain(list(map(str, column.unique()))))
         return shown.pop() if len(shown) == 1 else None
 
-    def times(self, names: Any, pattern: str | None) -> Times:
-        """Numbers or dates, from one column or several."""
+    def times(self, names: Any, pattern: str | None, orders: set[str]) -> Times:
+        """Numbers or dates, from one column or several. `orders` is as for `calendars.as_iso`.
+
+        The pattern "number" keeps counts from an epoch from being taken for dates.
+        """
+        counts_are_dates, pattern = not pattern, None if pattern == NUMBER else pattern or None
 
         def cells(name: str) -> Any:
             if (column := self.column(name)).dtype.kind in "mM" or pattern:
@@ -196,10 +222,21 @@ class Sheet:
                 return self.numbers(name)
             return column
 
+        def read(name: str) -> Times:
+            found = from_values(cells(name), pattern, orders)
+            if counts_are_dates and not found.kind.any():
+                seconds = calendars.from_epoch(name, found.value)
+                return found if seconds is None else Times.of(seconds, Kind.LOCAL_DATES)
+            return found
+
         try:
             if len(names := self.keys(names)) == 1:
-                return from_values(cells(names[0]), pattern)
-            return from_parts({name: np.asarray(cells(name)) for name in names}, pattern)
+                return read(names[0])
+            parts = {name: np.asarray(cells(name)) for name in names}
+            if pattern:
+                rows = zip(*(part.astype(str) for part in parts.values()), strict=True)
+                return from_values(list(map(" ".join, rows)), pattern)
+            return from_parts(read(names[0]), parts)
         except CellError as error:
             raise LogsError(error.at(self.where(error.row))) from None
 

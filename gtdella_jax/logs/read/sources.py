@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from gtdella_jax.errors import LogsError, TaskWarning
-from gtdella_jax.logs.read import delimited, layouts
+from gtdella_jax.logs.read import delimited, layouts, spreadsheets
 from gtdella_jax.logs.read.delimited import Needs
 from gtdella_jax.logs.read.sheet import Sheet, natural
 from gtdella_jax.logs.roles import PARTS
@@ -60,6 +60,14 @@ def expand(source: Any) -> tuple[list[Any], bool]:
 
 def sheets(source: Any, needs: Needs, number: int = 0) -> Iterator[Sheet]:
     """One source's rows, some at a time. Arrays with no task take the `number` as their id."""
+    for sheet in _sheets(source, needs, number):
+        if not sheet.is_recording:
+            sheet = spreadsheets.without_totals(sheet, needs.ids, needs.known)
+            sheet = spreadsheets.with_dates_named(sheet)
+        yield sheet if needs.shared is None else spreadsheets.stacked(sheet, needs.shared)
+
+
+def _sheets(source: Any, needs: Needs, number: int) -> Iterator[Sheet]:
     if isinstance(source, pd.DataFrame):
         if isinstance(source.index, pd.DatetimeIndex) and not source.index.name:
             source = source.rename_axis(None if "date" in source.columns else "date")
@@ -67,7 +75,7 @@ def sheets(source: Any, needs: Needs, number: int = 0) -> Iterator[Sheet]:
         yield _from_frame(source.reset_index(named) if named else source, "the table", "")
     elif hasattr(source, "iterate_episodes"):
         with _reading(source.id):
-            arrays = layouts.from_episodes(map(vars, source.iterate_episodes()))
+            arrays = _episodes(source)
         yield _from_arrays(arrays, source.id, source.id, needs)
     elif isinstance(source, Mapping) or hasattr(source, "dones"):  # or a replay buffer
         given = source if isinstance(source, Mapping) else vars(source)
@@ -109,7 +117,7 @@ def _workbook(path: Path, stem: str, needs: Needs) -> Iterator[Sheet]:
     pages = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
     found, failures = {}, []
     for name, page in pages.items():
-        text = io.StringIO(page.to_csv(header=False, index=False), None)
+        text = io.StringIO(page.to_csv(header=False, index=False), "")
         sheets = delimited.parse(text, str(path), stem, needs)
         try:
             found[name] = itertools.chain([next(sheets)], sheets)
@@ -149,13 +157,19 @@ def _minari(data: Path) -> layouts.Arrays:
     # Minari would otherwise import and run whatever environment the metadata names.
     if not {"observation_space", "action_space"} <= metadata.keys():
         raise LogsError(f"{data} does not state its spaces; load it with Minari, and pass that")
-    dataset = _extra("minari", "minari").MinariDataset(data)
-    return layouts.from_episodes(map(vars, dataset.iterate_episodes()))
+    return _episodes(_extra("minari", "minari").MinariDataset(data))
+
+
+def _episodes(dataset: Any) -> layouts.Arrays:
+    arrays = layouts.from_episodes(map(vars, dataset.iterate_episodes()))
+    return arrays | {"observation_space": dataset.observation_space}
 
 
 def _from_arrays(arrays: Mapping[str, Any], source: str, stem: str, needs: Needs) -> Sheet:
+    space = (arrays := dict(arrays)).pop("observation_space", None)
     try:
-        columns = layouts.normalise(arrays, needs.layout, needs.reward)
+        layout = layouts.shown(arrays, needs.layout)
+        columns = layouts.normalise(arrays, layout, needs.reward)
     except KeyError as error:
         raise LogsError(f"{source} lacks the array {error}") from None
     except ValueError as error:
@@ -169,7 +183,12 @@ def _from_arrays(arrays: Mapping[str, Any], source: str, stem: str, needs: Needs
                 raise LogsError(f"{source}: {name} has {len(value)} rows, but others have {n}")
         elif n:
             spread |= _spread(name, value if value.ndim else np.broadcast_to(value, n))
-    return replace(_from_frame(pd.DataFrame(spread), source, stem), is_recording=True)
+    return replace(
+        _from_frame(pd.DataFrame(spread), source, stem),
+        is_recording=True,
+        layout=layout,
+        discrete=[f"obs_{j}" for j in layouts.discrete(space)],
+    )
 
 
 def _from_frame(frame: pd.DataFrame, source: str, stem: str, first: int = 0) -> Sheet:
