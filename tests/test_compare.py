@@ -226,7 +226,7 @@ def test_logs_whose_content_has_changed_are_run_again():
 
     assert error(0.5) == pytest.approx(0, abs=1e-5)
     with pytest.warns(gj.Notice, match="run again"):
-        assert error(1) == pytest.approx(0.5)
+        assert error(1) == pytest.approx(1)
 
 
 @pytest.mark.experiment

@@ -169,7 +169,11 @@ def method(given: Any) -> Method:
 
 
 def _by_name(given: Any) -> dict[str, Any]:
-    if isinstance(given, Mapping) and "logs" not in given:
+    # A domain may itself be called "logs", as one from logs.csv is.
+    is_table = isinstance(given, Mapping) and (
+        isinstance(given.get("logs"), str | Path) or given.keys() & {"gamma", "half_life"}
+    )
+    if isinstance(given, Mapping) and not is_table:
         found = dict(given)
     else:
         items = (

@@ -1,5 +1,6 @@
 """Which waits between a task's rows are steps, and which are gaps."""
 
+import bisect
 import math
 from collections.abc import Iterable
 from datetime import timedelta
@@ -49,7 +50,8 @@ class Pace(NamedTuple):
     @property
     def matches(self) -> tuple[float, int]:
         """How many of the other waits are like the median, and how many others there are."""
-        alike = sum(abs(wait - self.step) <= _ALIKE * self.step for wait in self.waits)
+        low, high = (1 - _ALIKE) * self.step, (1 + _ALIKE) * self.step
+        alike = bisect.bisect(self.waits, high) - bisect.bisect_left(self.waits, low)
         return max(alike * self.waited / _KEPT_WAITS - 1, 0), max(self.waited - 1, 0)
 
     def judged(self, usual: float, by_wait: bool) -> "Pace":
@@ -126,6 +128,8 @@ def repeated(waits: np.ndarray, before: float) -> np.ndarray:
 
 def finer_step(waits: np.ndarray, step: float) -> float | None:
     """The wait of a stretch of rows that come much more often than the step."""
+    if not len(waits) or waits.min() >= step / GAP:
+        return None
     short = np.append(0, np.cumsum(waits < step / GAP))
     runs = np.flatnonzero(short[_RUN:] - short[:-_RUN] == _RUN)
     return float(np.median(waits[runs[0] :][:_RUN])) if len(runs) else None

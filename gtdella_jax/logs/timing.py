@@ -188,7 +188,7 @@ class Arranged:
         return order, linked
 
     def _task(self, keys: _Keys, own: slice) -> _Task:
-        keys, name = pick(keys, own), self.timeline.names[keys.task[own.start]]
+        name, keys = self.timeline.names[keys.task[own.start]], _Keys(*(x[own] for x in keys))
         before, spans, _ = self._earlier.get(name) or (Pace(), [], None)
         had = _inside(spans, keys.episode, keys.time)
         linked, waits = np.diff(keys.episode) == 0, times.waits(keys.time)

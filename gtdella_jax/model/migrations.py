@@ -84,10 +84,6 @@ def _from_3(header: dict[str, Any], arrays: Arrays) -> None:
     for pace, _, last in clocks.values():
         # Every timetable was taken to be regular, and one with a time zone was kept in UTC.
         pace += [True, last["kind"] == 2]
-    if "library.prior.heaviness" in arrays:
-        # A file with no estimates gets them as it is opened, and must get those that it had.
-        heaviness = arrays["library.prior.heaviness"]
-        arrays["library.prior.patience"] = heaviness if header["estimated"] else 1 + 0 * heaviness
 
 
 _STEPS = {1: _from_1, 3: _from_3}

@@ -99,7 +99,7 @@ _PRIOR = shrinkage.Prior(
     residual="residual d d", uncertainty="uncertainty d d", tasks="tasks",
     sparsity=_under("sparsity", _SPARSITY),
     reach=shrinkage.Reach(gram="reach.gram d d", constant="reach.constant d"),
-    level_error="level_error", endings="endings", misfit="misfit", patience="patience",
+    level_error="level_error", endings="endings", misfit="misfit",
 )  # fmt: skip
 _POOL = shrinkage.Pool(
     weight="weight", tasks="tasks", a="a d d", b="b d", c="c d d", gamma="gamma",

@@ -48,7 +48,6 @@ def start(pooled: Pool, covered: Reach) -> Prior:
         gamma=gamma,
         variance=reward_square + variance_floor(scale),
         heaviness=_UNMEASURED_HEAVINESS * one,
-        patience=one,
         whiten=whiten,
         unwhiten=unwhiten,
         loadings=jnp.zeros_like(c),
@@ -222,5 +221,4 @@ def _with_noise(fresh: Prior, old: Prior, sums: NoiseTally) -> Prior:
     share = real * sums.independent / (sums.independent + 2 * len(old.mean))
     shape = fresh.c + jnp.minimum(share, 0.999) * (sums.shape / nonzero(sums.weight) - fresh.c)
     floor = variance_floor(fresh.mean @ fresh.c @ fresh.mean)
-    variance = jnp.maximum(variance, floor)
-    return fresh._replace(shape=shape, variance=variance, heaviness=heaviness, patience=heaviness)
+    return fresh._replace(shape=shape, variance=jnp.maximum(variance, floor), heaviness=heaviness)

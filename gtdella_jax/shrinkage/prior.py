@@ -31,8 +31,6 @@ class Prior(NamedTuple):
         variance: A typical task's Var(δ).
         heaviness: (kurtosis − 1) / 2 of δ, at least 1: the rows it takes to tell as much about
             a variance as one Gaussian row.
-        patience: How far heavy tails discount a few rows that contradict the library. A learned
-            prior's is its `heaviness`, and 1 takes them at their word.
         whiten: θ = whiten · white. Its columns are zero for directions that no task has visited.
         unwhiten: Its inverse on the other directions.
         loadings: L, with zero columns beyond its rank.
@@ -53,7 +51,6 @@ class Prior(NamedTuple):
     gamma: Float[Array, "*libraries"]
     variance: Float[Array, "*libraries"]
     heaviness: Float[Array, "*libraries"]
-    patience: Float[Array, "*libraries"]
     whiten: Float[Array, "*libraries d d"]
     unwhiten: Float[Array, "*libraries d d"]
     loadings: Float[Array, "*libraries d d"]

@@ -94,6 +94,14 @@ def variances(prior: Prior, task: Evidence, theta: Float[Array, " d"]) -> tuple[
     return prior.misfit * error, error * horizon(task.gamma**2 * (1 - prior.endings))
 
 
+def _patience(prior: Prior) -> Array:
+    """The errors' heaviness where tasks have endings, for the rows between those tell very little.
+
+    Elsewhere large errors tend to be real differences, and discounting them cost on real logs.
+    """
+    return jnp.where(prior.endings > 0, prior.heaviness, 1)
+
+
 def _bounded(prior: Prior, task: Evidence, theta: Array) -> Bounded:
     """The bound around the library's mean, scaled down and shifted as far as the rows ask."""
     moments, mean = task.moments, prior.mean
@@ -104,7 +112,7 @@ def _bounded(prior: Prior, task: Evidence, theta: Array) -> Bounded:
     # Rows with no ending yet do not show that the task never ends, so the library's endings count.
     onward = task.gamma * (1 - prior.endings * _CENTRE_ROWS / (moments.rows + _CENTRE_ROWS))
     flat, shift = (level(prior.reach, x, onward) for x in (moments, rest))
-    borrowed = _LIBRARY_ROWS * prior.patience
+    borrowed = _LIBRARY_ROWS * _patience(prior)
     error = (task.errors.at(flat) + borrowed * prior.level_error) / (moments.rows + borrowed)
     steps, evidence = horizon(task.gamma * (1 - prior.endings)), shift @ moments.sum_c @ shift
     centre += evidence / nonzero(evidence + _CENTRE_ROWS * error * (steps / 2) ** 2) * shift
@@ -182,9 +190,9 @@ def _mixture(prior: Prior, seen: View) -> _Mixture:
     basis = seen.from_white @ prior.loadings[:, : len(prior.sparsity.offset)]
     columns = jnp.column_stack([seen.y, seen.a @ basis])
 
-    # Each equation rests on about rows / d errors. If those are heavy-tailed, as rare endings are,
+    # Each equation rests on about rows / d errors. If most of the noise is in rare endings,
     # its square varies this many times as much as a normal one's, and tells that much less.
-    doubt = 1 + (prior.patience - 1) / jnp.maximum(seen.rows / len(seen.y), 1)
+    doubt = 1 + (_patience(prior) - 1) / jnp.maximum(seen.rows / len(seen.y), 1)
 
     def judge(spread: Array, variance: Array) -> tuple[Array, Array]:
         expected = sandwich(seen.a, spread) + noise_covariance(seen, variance)

@@ -71,8 +71,7 @@ def holds_dates(column: Any, name: str = "") -> bool:
     """Whether most of a column's filled cells look like dates."""
     cells = column.iloc[:: len(column) // _SAMPLE + 1].dropna()
     if column.dtype.kind in "iuf" and len(numbers := cells.to_numpy(float)):
-        return (
-            calendars.from_epoch(name, numbers) is not None or times.from_values(numbers).kind.any()
-        )
+        counted = calendars.from_epoch(name, numbers) is not None
+        return counted or bool(times.from_values(numbers).kind.any())
     texts = [text for cell in cells if (text := str(cell).strip())]
     return 2 * sum(bool(calendars.DATE.match(text)) for text in texts) > len(texts)

@@ -90,7 +90,7 @@ def with_dates_named(sheet: Sheet) -> Sheet:
 def stacked(sheet: Sheet, shared: Sequence[str]) -> Sheet:
     """A table with a column for each task, as one with a row for each task and time.
 
-    The columns of time and those that are `shared` belong to every task.
+    The columns of time, those of words and those that are `shared` belong to every task.
     """
     usual = {*dates.NAMES, *(name for role in ROLES.values() for name in role["found_as"])}
     named = usual | {key(x) for name in shared if name != WIDE_VALUE for x in sheet.matching(name)}
@@ -98,7 +98,7 @@ def stacked(sheet: Sheet, shared: Sequence[str]) -> Sheet:
     timed = [
         x for x in names if key(x) in ("time", "timestamp") or dates.holds_dates(sheet.column(x), x)
     ]
-    common = [name for name in names if key(name) in named or name in timed]
+    common = [name for name in names if key(name) in named or name in timed or sheet.is_text(name)]
     if not (tasks := [name for name in names if name not in common]):
         raise LogsError(f"{sheet.source} has no column left to be a task; it has {sheet.listing}")
     values = np.array([sheet.numbers(name) for name in tasks])
