@@ -28,6 +28,7 @@ COLUMNS = {"task": "id", "obs": "x", "reward": "y"}
         (True, "Total,,3.2,240.1", {"time": "ds"}),
         (False, "Total,3.2,240.1", {}),
         (True, ",Grand Total:,,240.1", {}),
+        (True, "Total (2 rooms),,3.2,240.1\nStd dev,,1,1\n(80 rows)", {}),
         (True, "b,Summe,3.2,240.1", {}),
         (True, "Total,,3.2,240.1\nAverage,,0.1,3\n\nSource: the meters,,,", {}),
     ],
@@ -46,15 +47,39 @@ def test_a_footer_is_skipped_and_named(dated, footer, options):
     assert expected.rows == (76 if dated else 78)
 
 
-@pytest.mark.parametrize("row", ["a,Subtotal,,31", "a,Total,,31", "a Total,,,31", "a,Sum,7,31"])
+@pytest.mark.parametrize(
+    "row", ["a,Subtotal,,30", "a,Total,,31", "a Total,,,31", "a,Week 3 sum,7,31", "Total,,1,31"]
+)
 @pytest.mark.parametrize("mode", ["eco", ""])
 def test_subtotals_are_not_rewards(row, mode):
     text = "task,mode,obs,reward\n" + (f"a,{mode},1,1\n" * 31 + f"{row}\n") * 4
-    if mode and "Sum" in row:  # with no blank cell, it may as well be a category
-        assert read(text).rows == 127
-        return
     with pytest.warns(gj.TaskWarning, match="line 33 was skipped.*3 more"):
         assert level(read(text, gamma=0.9)) == pytest.approx(10)
+
+
+def test_a_data_frames_own_row_of_totals_is_skipped():
+    table = PANEL[["x", "y"]].copy()
+    table.loc["Total"] = table.sum()
+    with pytest.warns(gj.TaskWarning, match="skipped as a total"):
+        assert gj.read_logs(table.assign(id="a"), gamma=0.5, **COLUMNS).rows == 79
+
+
+@pytest.mark.parametrize("dated", [True, False])
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["1", "2", "max"],
+        ["above average", "average", "below average"],
+        ["total", "subtotal", "partial"],
+        ["rain", "rain total"],
+        [""] * 9 + ["sum"],
+        ["Total", "7-Eleven", "76"],
+    ],
+)
+def test_rows_that_only_use_such_words_are_kept(words, dated):
+    table = PANEL.replace({"a": "Colgate", "b": "Colgate Total"}).assign(z=RNG.choice(words, 80))
+    logs = read((table if dated else table.drop(columns="ds")).to_csv(index=False), **COLUMNS)
+    assert logs.rows == (76 if dated else 78)
 
 
 def test_a_task_or_a_category_may_be_called_total_or_average():

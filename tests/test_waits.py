@@ -52,12 +52,29 @@ def test_dates_that_show_their_format_are_read_under_any_heading(form, name):
         (HOLED.strftime("%y/%m/%d"), "do not show whether the day, month or year"),
         ([*HOLED[:-1].strftime("%d/%m/%Y"), "soon"], "line 35: time is 'soon'"),
         (HOLED.strftime("%d. Mär %Y"), "give the time format"),
-        (RNG.permutation(HOLED), "holds dates, but the rows are not in their order"),
+        (RNG.permutation(HOLED), "not in their order. Column 'Read on' looks like the time"),
     ],
 )
 def test_dates_that_do_not_settle_it_get_a_message(times, message):
     with pytest.raises(gj.LogsError, match=message):
         read(table(times, name="Read on").to_csv(index=False))
+
+
+@pytest.mark.parametrize("form", ["%YM%m", "%m/%Y", "%Y年%m月%d日", "%Y_%m_%d", "%Y%m%dT000000"])
+def test_months_in_other_spellings_show_their_hole(form):
+    months = pd.date_range("2020-01-01", periods=20, freq="MS").delete([7, 8])
+    assert read(table(months.strftime(form), name="when").to_csv()).rows == 16
+
+
+@pytest.mark.parametrize("frequency", ["Q", "W"])
+def test_periods_under_a_heading_for_dates_have_no_gap(frequency):
+    periods = pd.period_range("2015-01", periods=20, freq=frequency)
+    assert gj.read_logs(table(periods, name="date"), gamma=0.5).rows == 19
+
+
+@pytest.mark.parametrize("name", ["cost_to_date", "hours_on", "sales_per_day"])
+def test_an_amount_in_the_range_of_serial_dates_is_no_time(name):
+    assert read(table(3e4 + RNG.exponential(9, 40).cumsum(), name=name).to_csv()).timing is None
 
 
 def test_a_date_that_describes_a_task_is_not_its_time():
@@ -151,7 +168,12 @@ def test_under_a_half_life_each_discount_follows_its_wait():
     days = np.append(0, RNG.exponential(3, 40).cumsum()).round(3)
     dates = pd.Timestamp("2026-01-01") + pd.to_timedelta(days, "D")
     expected = 0.5 ** (np.diff(days) / 30)
-    for times, half_life in ((days, 30), (dates, "30d"), (dates, pd.Timedelta(hours=720))):
+    for times, half_life in (
+        (days, 30),
+        (dates, "30d"),
+        (dates, "30,0d"),
+        (dates, pd.Timedelta(hours=720)),
+    ):
         assert_allclose(discounts(gj.read_logs(table(times), half_life=half_life)), expected)
     untimed = table(days).drop(columns="time")
     assert_allclose(discounts(gj.read_logs(untimed, half_life=2)), 0.5**0.5)

@@ -17,27 +17,42 @@ DATE = re.compile(
     rf"{_WEEKDAY}(?:(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}"
     rf"|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d)(?:$|[\s,T_])|\d\d?\W+\w{{3,9}}\W+\d{{4}}\b"
     rf"|\d\d?\w*\W*{_MONTH}\W*\d\d|{_MONTH}\W+\d\d?\w*\W+\d\d|{_MONTH}\W\d{{4}}$"
-    r"|(?:19|20)\d\d(?:-?W\d\d|-?Q[1-4]$|-(?:0\d|1[012])$))",
+    r"|(?:19|20)\d\d(?:-?W\d\d|-?Q[1-4]$|[-M](?:0\d|1[012])$|\d{4}T\d|[年_]\d\d?[月_])"
+    rf"|(?:0?\d|1[012])/(?:19|20)\d\d$|{_MONTH}[-/ ]\d\d$|\d\d?[- ]{_MONTH}$)",
     re.IGNORECASE,
 )
 _PARTS = re.compile(
     rf"{_WEEKDAY}(.*?)(?:[\s,T]+(\d\d?)(:[\d:.]+)\s*(?:([ap])\.?m\.?)?(.*))?", re.I | re.S
 )
-_PLAIN = ("%Y %m %d", "%d %m! %Y", "%m! %d %Y", "%d %m! %y", "%m! %d %y", "%m! %Y", "%m %Y")
+_PLAIN = (
+    "%Y %m %d",
+    "%d %m! %Y",
+    "%m! %d %Y",
+    "%d %m! %y",
+    "%m! %d %y",
+    "%m! %Y",
+    "%m %Y",
+    "%Y %m",
+)
 _BY_ORDER = {"day": ("%d %m %Y", "%d %m %y"), "month": ("%m %d %Y", "%m %d %y")}
-# A spreadsheet counts days from 30 December 1899, and Unix seconds or milliseconds from 1970. Each
+# A spreadsheet counts days from 30 December 1899, and Unix seconds or their fractions from 1970. Each
 # entry is the range that is taken for dates, the count in 1970, and the seconds in one unit.
-_SERIAL, _UNIX = [(2e4, 8e4, 25_569, 86_400)], [(5e8, 4e9, 0, 1), (5e11, 4e12, 0, 1e-3)]
-_OF_DATES = re.compile(r"(?:.*_)?(?:date|datetime|ds|day|datum|fecha)(?:_.*)?|.+_(?:at|on)")
+_SERIAL = [(2e4, 8e4, 25_569, 86_400.0)]
+_UNIX = [(5e8 * x, 4e9 * x, 0, 1 / x) for x in (1, 1e3, 1e6, 1e9)]
+NAMES = ("date", "datetime", "date_time", "ds")
+_LIKE_DATES = re.compile(r".*date|date_.*|.+_(?:at|on)|day|week|month|period|dt|when|datum|fecha")
 
 
 def from_epoch(name: str, numbers: np.ndarray) -> np.ndarray | None:
     """Seconds since 1970, if a column is named for dates and its numbers are in their range."""
-    epochs = (
-        _SERIAL + _UNIX if _OF_DATES.fullmatch(key(name)) else _UNIX * ("timestamp" in key(name))
-    )
+    epochs = _UNIX * (key(name) in (*NAMES, "timestamp")) + _SERIAL * (key(name) in NAMES)
+    if not epochs and _LIKE_DATES.fullmatch(key(name)):
+        # Under such a heading there may be any amount, so the numbers must also keep a timetable.
+        waits = np.diff(np.unique(numbers))
+        step = np.median(waits) if len(waits) else np.inf
+        epochs = _SERIAL * bool(step < 32 and np.isclose(waits, step, 0.04).mean() > 0.6)
     for low, high, zero, unit in epochs:
-        if ((low < numbers) & (numbers < high)).all():
+        if len(numbers) and low < numbers.min() and numbers.max() < high:
             # Fractions of a day are printed to about a second.
             return np.round((numbers - zero) * unit, 0 if unit > 1 else 6)
     return None
@@ -78,7 +93,9 @@ def as_iso(texts: Sequence[str], orders: set[str]) -> list[str]:
 
 def _spaced(day: str) -> str:
     """Its numbers with spaces between them. A month's name is its number, marked with "!"."""
-    words = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", day.lower()))
+    words = re.findall(
+        r"\d+|[^\W\d_]+", re.sub(r"(?<=\d)(?:st|nd|rd|th|m(?=\d)|[年月日])", " ", day.lower())
+    )
     return " ".join(f"{_MONTHS.index(x[:3]) + 1}!" if x[:3] in _MONTHS else x for x in words)
 
 

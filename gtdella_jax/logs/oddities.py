@@ -53,6 +53,7 @@ def _unlike_commoner(counts: Mapping[str, int]) -> Iterator[tuple[str, str]]:
             meant = [
                 x for x in common.get(digits, ())[:200] if counts[x] >= _COMMONER * counts[word]
             ]
+            meant = [x for x in meant if abs(len(x) - len(word)) < 2]
             yield from ((x, word) for x in difflib.get_close_matches(word, meant, 1, 0.85))
 
 

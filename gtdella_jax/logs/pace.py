@@ -17,7 +17,7 @@ GAP = 1.5
 _ALIKE = 0.125
 # In judging whether a task has a step at all, the other tasks count as this many of its waits.
 _BORROWED = 4
-# This many waits in a row that are too short are a finer step, and no longer a few extra readings.
+# This many waits in a row that are too short are a finer step, unless they are one brief burst.
 _RUN = 8
 _KEPT_WAITS, _MINUTES = 9, 1440
 _SATURDAY = 2  # counted from 1 January 1970, a Thursday
@@ -132,7 +132,11 @@ def finer_step(waits: np.ndarray, step: float) -> float | None:
         return None
     short = np.append(0, np.cumsum(waits < step / GAP))
     runs = np.flatnonzero(short[_RUN:] - short[:-_RUN] == _RUN)
-    return float(np.median(waits[runs[0] :][:_RUN])) if len(runs) else None
+    return (
+        float(np.median(waits[runs[0] :][:_RUN]))
+        if len(runs) and 20 * short[-1] > len(waits)
+        else None
+    )
 
 
 def refuse_steps(first: tuple[str, float], second: tuple[str, float], dated: bool) -> NoReturn:

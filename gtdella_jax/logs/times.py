@@ -46,6 +46,8 @@ def from_values(values: Any, pattern: str | None = None, orders: set[str] | None
     """From numbers, dates, durations or texts. `orders` is as for `calendars.as_iso`."""
     if isinstance(values, Times):
         return values
+    if str(getattr(values, "dtype", "")).startswith("period[W"):  # pandas prints both its ends
+        values = getattr(values, "array", values).to_timestamp()
     if getattr(getattr(values, "dtype", None), "tz", None):  # from pandas
         dates = getattr(values, "array", values)
         utc, local = (
@@ -177,13 +179,16 @@ class Duration(NamedTuple):
     @property
     def setting(self) -> float | str:
         """Plain data that `duration` reads back."""
-        return f"{self.size!r}s" if self.has_unit else self.size
+        if not self.has_unit:
+            return self.size
+        return f"{self.size!r}s" if self.size % DAY else f"{self.size / DAY:.0f}d"
 
 
 def duration(name: str, given: Any) -> Duration | None:
     """From a number, a timedelta, or a text such as "15min", "30d" or "6 months"."""
     if given is None or (isinstance(given, str) and not given):
         return None
+    given = given.replace(",", ".") if isinstance(given, str) else given
     found = re.fullmatch(r"([\d.]+(?:e[+-]?\d+)?) ?([a-z]*?)s?", str(given).strip().lower())
     plain = (
         bool(found) and not isinstance(given, np.timedelta64) and str(given)[-1] in ".0123456789"

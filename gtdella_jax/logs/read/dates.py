@@ -8,12 +8,12 @@ import numpy as np
 
 from gtdella_jax.errors import LogsError
 from gtdella_jax.logs import calendars, times
+from gtdella_jax.logs.calendars import NAMES
 from gtdella_jax.logs.names import key
 
 if TYPE_CHECKING:
     from gtdella_jax.logs.read.sheet import Sheet
 
-NAMES = ("date", "datetime", "date_time", "ds")
 _SAMPLE = 100
 
 
@@ -33,6 +33,9 @@ def find(
         counts = by_group(sheet.distinct(name)[0]).agg(["nunique", "size"]).max()
         return bool(counts["nunique"] > 1 or counts["size"] == 1)
 
+    def repeats(name: str) -> bool:
+        return bool(by_group(sheet.distinct(name)[0]).value_counts().max() > 1)
+
     single = [name for name in sheet.names if name and sheet.names.count(name) == 1]
     free = [name for name in single if key(name) not in taken]
     named = [name for name in free if key(name) in NAMES]
@@ -41,25 +44,29 @@ def find(
     clock = clock[:1] or [
         x for x in ("hour", "minute", "second") if sheet.has(x) and sheet.has("hour")
     ]
-    found: list[str | list[str]] = []
+    doubts = []
     for name in dated:
-        has_clock = clock and (sheet.has("time") or not holds_hours(read(name)))
-        repeats = has_clock and by_group(sheet.distinct(name)[0]).value_counts().max() > 1
-        if repeats or (has_clock and sheet.has("time")):
-            found.append([name, *clock])
-        elif changes(name):
-            found.append(name)
-    if named or not found:
-        return found[0] if found else ""
-    # A column under another name, such as a due date, may not be what orders the rows.
-    for names in found:
-        waits = by_group(read(names).value).diff().dropna()
-        if (waits >= 0).all() or (waits <= 0).all():
-            return names
-    raise LogsError(
-        f"{sheet.source}: column {dated[0]!r} holds dates, but the rows are not in their order; "
-        f"give it as time to sort by it, or give time as '' to keep this order"
-    )
+        try:
+            time: str | list[str] = name
+            if clock and (sheet.has("time") or (repeats(name) and not holds_hours(read(name)))):
+                time = [name, *clock]
+            elif not changes(name):
+                continue
+            if named:
+                return time
+            # A column under another name, such as a due date, may not be what orders the rows.
+            waits = by_group(read(time).value).diff().dropna()
+            if (waits > 0).all() or (waits < 0).all():
+                return time
+            raise LogsError(f"{sheet.source}: the dates repeat, or the rows are not in their order")
+        except LogsError as error:
+            doubts.append(
+                f"{error}. Column {name!r} looks like the time; give it as time if it is, or give "
+                f"time as '' to keep the rows' order"
+            )
+    if doubts:
+        raise LogsError(doubts[0])
+    return ""
 
 
 def holds_hours(found: times.Times) -> bool:
@@ -71,7 +78,7 @@ def holds_dates(column: Any, name: str = "") -> bool:
     """Whether most of a column's filled cells look like dates."""
     cells = column.iloc[:: len(column) // _SAMPLE + 1].dropna()
     if column.dtype.kind in "iuf" and len(numbers := cells.to_numpy(float)):
-        counted = calendars.from_epoch(name, numbers) is not None
+        counted = calendars.from_epoch(name, column[: 10**4].dropna().to_numpy(float)) is not None
         return counted or bool(times.from_values(numbers).kind.any())
     texts = [text for cell in cells if (text := str(cell).strip())]
     return 2 * sum(bool(calendars.DATE.match(text)) for text in texts) > len(texts)

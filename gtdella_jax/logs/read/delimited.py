@@ -38,6 +38,7 @@ class Needs(NamedTuple):
         wanted: Names by which a header is recognised. Numbers are positions in a file with none.
         as_text: Columns of ids, which must stay as typed.
         ids: Those of them that name the task.
+        times: The columns that have been named as the time.
         known: The ids of tasks that are known to exist.
         shared: In a table with a column for each task, the columns that belong to all of them.
     """
@@ -50,6 +51,7 @@ class Needs(NamedTuple):
     ids: Sequence[str] = ("task",)
     known: Collection[str] = ()
     shared: Sequence[str] | None = None
+    times: Sequence[str] = ()
 
     @classmethod
     def of(cls, roles: Roles, known: Collection[str]) -> "Needs":
@@ -59,7 +61,9 @@ class Needs(NamedTuple):
             shared = [
                 x for names in named if isinstance(names, str | list | tuple) for x in listed(names)
             ]
-            return cls([], [], encoding=roles.encoding, ids=[], shared=shared)
+            return cls(
+                [], [], encoding=roles.encoding, ids=[], shared=shared, times=listed(roles.time)
+            )
         task, reward = listed(roles.task), str(roles.reward or "reward")
         ids = [*task, str(roles.task or "task"), *listed(roles.episode or "episode")]
         wanted = [name for name in task if name != BY_FILE]
@@ -69,7 +73,17 @@ class Needs(NamedTuple):
             wanted.append(reward)
         elif roles.task in (None, BY_FILE):
             wanted = [re.sub(r"-\d+$", "", name) for name in listed(roles.obs or "obs_0,obs")]
-        return cls(wanted, ids, reward, roles.layout, roles.encoding, task or ["task"], known)
+        return cls(
+            wanted,
+            ids,
+            reward,
+            roles.layout,
+            roles.encoding,
+            task or ["task"],
+            known,
+            None,
+            listed(roles.time),
+        )
 
 
 class _Header(NamedTuple):

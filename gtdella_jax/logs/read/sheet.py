@@ -223,8 +223,8 @@ class Sheet:
             return column
 
         def read(name: str) -> Times:
-            found = from_values(cells(name), pattern, orders)
-            if counts_are_dates and not found.kind.any():
+            found = from_values(column := cells(name), pattern, orders)
+            if counts_are_dates and column.dtype.kind in "iuf" and not found.kind.any():
                 seconds = calendars.from_epoch(name, found.value)
                 return found if seconds is None else Times.of(seconds, Kind.LOCAL_DATES)
             return found

@@ -62,7 +62,7 @@ def sheets(source: Any, needs: Needs, number: int = 0) -> Iterator[Sheet]:
     """One source's rows, some at a time. Arrays with no task take the `number` as their id."""
     for sheet in _sheets(source, needs, number):
         if not sheet.is_recording:
-            sheet = spreadsheets.without_totals(sheet, needs.ids, needs.known)
+            sheet = spreadsheets.without_totals(sheet, needs)
             sheet = spreadsheets.with_dates_named(sheet)
         yield sheet if needs.shared is None else spreadsheets.stacked(sheet, needs.shared)
 
@@ -71,6 +71,8 @@ def _sheets(source: Any, needs: Needs, number: int) -> Iterator[Sheet]:
     if isinstance(source, pd.DataFrame):
         if isinstance(source.index, pd.DatetimeIndex) and not source.index.name:
             source = source.rename_axis(None if "date" in source.columns else "date")
+        elif source.index.dtype == object and source.index.names == [None]:  # it may say "Total"
+            source = source.rename_axis("index")
         named = [name for name in source.index.names if name and name not in source.columns]
         yield _from_frame(source.reset_index(named) if named else source, "the table", "")
     elif hasattr(source, "iterate_episodes"):
