@@ -1,6 +1,6 @@
 """The package's public names."""
 
-from gtdella_jax import bench, control, ella, envs, features, network, shrinkage, td
+from gtdella_jax import bench, control, ella, envs, features, learners, network, shrinkage, td
 from gtdella_jax._version import __version__
 from gtdella_jax.assess import backtest, evaluate, suggest
 from gtdella_jax.bench import compare
@@ -26,6 +26,7 @@ from gtdella_jax.learn import (
     quadratic,
     update,
 )
+from gtdella_jax.learners import lifelong
 from gtdella_jax.logs import Logs, from_arrays, from_chunks
 from gtdella_jax.logs.read import collect, read_logs
 from gtdella_jax.model import (
@@ -41,6 +42,7 @@ from gtdella_jax.runtime.checkpoints import Checkpoints
 from gtdella_jax.runtime.compiling import tune_xla
 from gtdella_jax.runtime.monitor import Monitor
 from gtdella_jax.status import Status
+from gtdella_jax.td import Steps
 
 __all__ = [
     "GTD0",
@@ -55,6 +57,7 @@ __all__ = [
     "Notice",
     "SettingError",
     "Status",
+    "Steps",
     "TaskError",
     "TaskWarning",
     "__version__",
@@ -77,6 +80,8 @@ __all__ = [
     "from_chunks",
     "interval",
     "join",
+    "learners",
+    "lifelong",
     "load_model",
     "network",
     "parameters",

@@ -15,6 +15,7 @@ LAYERS = [
     "model",
     "runtime",
     "logs",
+    "learners",
     "shrinkage network",
     "envs",
     "td ella features",

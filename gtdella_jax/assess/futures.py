@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtdella_jax.learn.training.tape import Tape
 from gtdella_jax.logs import Logs, Rows, parts
+from gtdella_jax.logs.returns import onward
 
 # A task is asked about at most this many states after a moment, and their returns are followed
 # for at most this many more.
@@ -59,9 +59,8 @@ def after(logs: Logs, starts: Mapping[str, int], ahead: int) -> dict[str, Future
 
 def _future(rows: Rows, start: int, ahead: int) -> Future:
     """Returns are weighted by each decision's ratio, and scaled up for what is unseen."""
-    tape = Tape.of([rows])
-    returns = tape.onward(tape.ratio * tape.reward, tape.ratio)[tape.real][:ahead]
-    observed = tape.onward(tape.real * (1 - tape.discount))[tape.real][:ahead]
+    returns = onward(rows, rows.ratio * rows.reward, rows.ratio)[:ahead]
+    observed = onward(rows, 1 - rows.discount)[:ahead]
     kept = np.flatnonzero(observed >= _OBSERVED)
     return Future(
         rows.obs[kept], start + kept, returns[kept] / observed[kept], bool((rows.ratio == 1).all())

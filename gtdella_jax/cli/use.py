@@ -33,7 +33,7 @@ def predict(
 
     Example: gtdella predict model.npz states.csv -o values.csv
     """
-    loaded = gj.load_model(model, device=device)
+    loaded = gj.load_model(model, device=device, memory=False)
     found = predictions.Predictions(loaded, states, for_task, level, allow_new, encoding)
     deliver(found, states, out, json)
 

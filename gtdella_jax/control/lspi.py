@@ -82,6 +82,7 @@ def adapt_policy(
         raise LogsError(f"the model has no action {unknown[0]:g}; it has {known.tolist()}")
     vetting.require_same_columns(model, paired)
     vetting.require_gammas(model, paired)
+    vetting.warn_of_unseen(model, paired)
     extents, request = paired.census.tasks, intake.Request(False, float(not replace), allow_repeats)
     fresh, names = intake.without_repeats(model, paired, list(extents), request)
     if not names:

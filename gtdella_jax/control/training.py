@@ -3,6 +3,7 @@
 Q(x, a) = f(x)ᵀ(W₀ + Σ eⱼWⱼ)ₐ, for a task's embedding e. Only f is kept.
 """
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -13,13 +14,13 @@ from jax import Array
 
 from gtdella_jax._numerics import nonzero, take
 from gtdella_jax.features import Network
-from gtdella_jax.learn.features import bounds
-from gtdella_jax.learn.training import choice, weights
-from gtdella_jax.learn.training.tape import Tape
+from gtdella_jax.learn.training import frame_for, padded_steps, taped
 from gtdella_jax.logs import Logs
 from gtdella_jax.logs.steps import concatenate
+from gtdella_jax.network import framing, weights
 from gtdella_jax.runtime.batching import in_runs
 from gtdella_jax.runtime.compiling import compiled
+from gtdella_jax.runtime.hosts import Team
 
 _STEPS, _BATCH, _STEP_SIZE, _RANK = 8000, 256, 5e-3, 8
 # The targets' weights follow over about this many steps, so values travel 400 transitions in all.
@@ -39,15 +40,18 @@ class _Rows(NamedTuple):
 
 def trained(logs: Logs, paired: Logs, actions: np.ndarray, seed: int) -> Network:
     """A network for the logs' states. `paired` has the action as a last column of each state."""
-    tasks = choice.ordinary(paired.excerpt)
+    tasks = list(paired.excerpt.values())
     states = [x._replace(obs=x.obs[:, :-1], next_obs=x.next_obs[:, :-1]) for x in tasks]
-    frame = choice.framed(logs, Tape.of(states), np.array(bounds(logs)))
+    frame, sound = jax.device_get(_framed(frame_for(logs, False), *padded_steps(states, Team())))
+    tasks, states = (
+        [x for x, kept in zip(own, sound, strict=False) if kept] for own in (tasks, states)
+    )
     rows, ending = concatenate(states), 1 - np.concatenate([x.discount for x in tasks]).mean()
     # Values then have a size near 1, if the rewards' changes persist for about a horizon.
     level = rows.reward.mean() / nonzero(ending)
     reward = rows.reward - level * (1 - rows.discount)
     reward /= nonzero(reward.std() / nonzero(ending) ** 0.5)
-    inputs, after = (in_runs(choice.standardised, frame, x) for x in (rows.obs, rows.next_obs))
+    inputs, after = (in_runs(_standardised, frame, x) for x in (rows.obs, rows.next_obs))
     data = _Rows(
         np.repeat(np.arange(len(tasks)), [len(x.reward) for x in tasks]),
         inputs,
@@ -56,7 +60,7 @@ def trained(logs: Logs, paired: Logs, actions: np.ndarray, seed: int) -> Network
         after,
         rows.discount,
     )
-    rng, start = np.random.default_rng(seed), weights.start(len(frame.waved), inputs.shape[1], seed)
+    rng, start = np.random.default_rng(seed), _start(frame, jax.random.key(seed))
     d = start["head"].shape[1]
     start |= {
         "embeddings": rng.normal(0, 0.1, (len(tasks), _RANK)),
@@ -64,7 +68,19 @@ def trained(logs: Logs, paired: Logs, actions: np.ndarray, seed: int) -> Network
         "behaviour": np.zeros((d, len(actions))),
     }
     with jax.enable_x64(False):
-        return jax.device_get(_train(frame, start, data, jax.random.key(seed)))
+        found = jax.device_get(_train(frame, start, data, jax.random.key(seed)))
+    # Training is in float32, which must not round the columns' units.
+    return dataclasses.replace(found, **{x: getattr(frame, x) for x in ("low", "high", "centre")})
+
+
+@compiled
+def _framed(frame: Network, *padded: Any) -> tuple[Network, Array]:
+    """The frame with its units, and which tasks are not corrupt."""
+    tape = taped(*padded)
+    return framing.framed(frame, tape)[0], tape.stops > tape.starts
+
+
+_standardised, _start = compiled(Network.standardised), compiled(weights.start)
 
 
 def _outputs(frame: Network, learned: dict, task: Array, inputs: Array) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from gtdella_jax._numerics import sin_cos
@@ -17,12 +18,13 @@ class Network(FeatureMap):
     """φ = (the shared value, a constant, basis functions). `fit(logs, "network")` trains one.
 
     A numeric column is clipped, standardised and passed through arcsinh, and may come with learned
-    sines and cosines. Two SiLU layers follow, beside a linear path from the columns.
+    sines and cosines. Two SiLU layers follow, beside a path from the columns and their products.
 
     Attributes:
         levels: The values of each column of labels, and None for each numeric one.
         low, high, centre, scale: How the numeric columns are clipped and standardised.
         waved: Which of them come with waves.
+        paired: Whether the products of each two of those reach the last layer.
         frequencies, loudness: [waved column, wave]: the waves, and the logs of their amplitudes.
         first, second, head: The layers' matrices, each with its bias as a last row.
         gains: The sizes of the first two features, which set how far a task may scale and shift
@@ -32,6 +34,7 @@ class Network(FeatureMap):
         rates, shares: A row of age n has the weight Σ share · exp(−rate · n).
         tasks: The number of tasks that it was trained on.
         usual_error: A typical task's mean squared TD error, relative to `spread`.
+        usual_rows: How many of a task's own rows that counts as.
         variances: What held-out returns showed of a typical task: the multiples of the codes'
             posterior and of `spread` in a value's error, then that of `spread` in a return's noise.
         tails: The degrees of freedom of the Student's t that fitted those returns' errors.
@@ -58,6 +61,8 @@ class Network(FeatureMap):
     usual_error: Any = 1.0
     variances: Any = (1.0, 0.0, 1.0)
     tails: Any = 30.0
+    usual_rows: Any = 20.0
+    paired: bool = False
 
     def __post_init__(self) -> None:
         self._set(**{name: as_parameter(getattr(self, name)) for name in self.parameters[1:]})
@@ -73,9 +78,20 @@ class Network(FeatureMap):
     def size(self, obs_dim: int) -> int:
         return len(self.mean)
 
+    @property
+    def numeric(self) -> list[int]:
+        """The columns that are not labels."""
+        return [j for j, values in enumerate(self.levels) if values is None]
+
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """The numbers of waved columns, of `standardised` inputs, and of products."""
+        inputs, waved = sum(1 if x is None else len(x) for x in self.levels), len(self.waved)
+        return waved, inputs, self.paired * waved * (waved + 1) // 2
+
     def standardised(self, obs: Array) -> Array:
         """The numeric columns in standard units, then an indicator for each label."""
-        numeric = [j for j, values in enumerate(self.levels) if values is None]
+        numeric = self.numeric
         low, high, centre, scale = (
             jnp.broadcast_to(jnp.asarray(x, obs.dtype), (*obs.shape[:-1], len(numeric)))
             for x in (self.low, self.high, self.centre, self.scale)
@@ -97,15 +113,16 @@ class Network(FeatureMap):
             return jnp.matmul(joined, weights[:-1], precision=precision) + weights[-1:]
 
         squashed = jnp.arcsinh(inputs)
-        waved = jnp.repeat(jnp.asarray(self.waved).astype(int), frequencies.shape[1])
-        phases = squashed[:, waved] * frequencies.reshape(1, -1)
+        waved = jnp.asarray(self.waved).astype(int)
+        phases = squashed[:, jnp.repeat(waved, frequencies.shape[1])] * frequencies.reshape(1, -1)
         loudness = jnp.exp(jnp.asarray(self.loudness, dtype)).reshape(1, -1)
         waves = (loudness * wave for wave in sin_cos(phases))
         hidden = jax.nn.silu(layer(self.second, jax.nn.silu(layer(self.first, squashed, *waves))))
-        out = layer(self.head, hidden, squashed, inputs)
+        left, right = (inputs[:, waved[x]] for x in np.triu_indices(self.paired * len(waved)))
+        out = layer(self.head, hidden, squashed, inputs, left * right)
         constant = jnp.broadcast_to(gains[1], (len(out), 1))
         phi = jnp.concatenate([gains[0] * out[:, :1], constant, out[:, 2:]], 1)
         return phi.reshape(*rows, out.shape[1]), out[:, 1].reshape(rows)
 
 
-Network.parameters = tuple(field.name for field in fields(Network))
+Network.parameters = tuple(field.name for field in fields(Network) if field.name != "paired")

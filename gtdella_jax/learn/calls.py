@@ -1,7 +1,6 @@
 """`fit`, `update`, `adapt` and `join`."""
 
 import dataclasses
-import functools
 import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,20 +8,18 @@ from typing import Any
 from gtdella_jax._numerics import equal
 from gtdella_jax.errors import InputError, SettingError, TaskError
 from gtdella_jax.features import FeatureMap, Network
-from gtdella_jax.features.base import apply
 from gtdella_jax.learn import teamwork
-from gtdella_jax.learn.drift import fading_rate
-from gtdella_jax.learn.features import best, choose, is_network
+from gtdella_jax.learn.features import choose, is_network
+from gtdella_jax.learn.growth import begun, chosen
 from gtdella_jax.learn.intake import Request, take_in
-from gtdella_jax.learn.learned import Learned
 from gtdella_jax.learn.method import Method
 from gtdella_jax.learn.paper import Batch, Paper
-from gtdella_jax.learn.shrinkage import MAX_FEATURES, Shrinkage
+from gtdella_jax.learn.shrinkage import Shrinkage
 from gtdella_jax.logs import Logs, require_logs
-from gtdella_jax.model.columns import Columns
+from gtdella_jax.logs.excerpt import capacity
 from gtdella_jax.model.descriptors import Descriptors
+from gtdella_jax.model.memory import Growth, Memory, merged
 from gtdella_jax.model.model import Model, on_model
-from gtdella_jax.runtime.batching import in_runs
 from gtdella_jax.runtime.compute import Compute
 from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.monitor import Monitor
@@ -50,8 +47,9 @@ def fit(
     Args:
         logs: From `from_arrays` or `read_logs`.
         features: "network" to learn them, a name such as "identity" or "rbf:6", a map from
-            `gtdella_jax.features`, or a JAX function of one observation. By default, a network if
-            held-out rows show that it pays, and otherwise a fixed map that suits the columns.
+            `gtdella_jax.features`, or a JAX function of one observation. By default, a network once
+            the logs can train one, and until then a fixed map that suits the columns. The default
+            and "network" go on learning in `update`.
         method: "shrinkage", the default estimator, has no settings. "paper" is equations 4 and
             5 in order of arrival, and "batch" is alternation on equation 3.
         descriptors: What is known of each task besides its rows, as for `describe`.
@@ -96,11 +94,10 @@ def fit(
             f"the descriptors are of none of the logs' tasks: they have ids such as "
             f"{next(iter(described.table))!r}, and the logs {next(iter(logs.census.tasks))!r}"
         )
-    chosen, compute = make_method(method, settings), Compute(device, devices, dtype)
+    how, compute = make_method(method, settings), Compute(device, devices, dtype)
     with compute.scope():
         monitor = monitor or Monitor()
         monitor.begin((logs.census.digest, seed))
-        may_learn = features is None and method == "shrinkage" and not trace_decay
         everyone = Team.of_all_hosts() if across_hosts else Team()
         # Hosts that all have the same logs have nothing to tell each other about them.
         team = Team() if teamwork.have_same_logs(logs, everyone) else everyone
@@ -108,20 +105,18 @@ def fit(
         everyone.require_same(
             (method, seed, features if isinstance(features, str | None) else "map")
         )
-        features = (
-            best(whole, seed, monitor, team)
-            if may_learn
-            else choose(features, whole, seed, monitor, team)
+        named = is_network(features) and not isinstance(features, Network)
+        grows = named or (features is None and method == "shrinkage" and not trace_decay)
+        growth = Growth(named, int(seed), min(whole.rows, team.size * capacity(logs.obs_dim)))
+        found, progress = (
+            chosen(whole, growth, None, team, monitor) if grows else (choose(features, whole), None)
         )
         # Training rounds differently on different processors.
-        features = everyone.first(features) if isinstance(features, Network) else features
-        if method == "shrinkage" and isinstance(features, Network):
-            chosen = Learned()
-        model = Model.empty(features, Columns.of(whole), chosen, compute, float(trace_decay))
+        found, progress = everyone.first((found, progress)) if progress else (found, None)
+        model = begun(found, whole, how, (compute, float(trace_decay)), team)
         model = dataclasses.replace(model, descriptors=described)
-        if isinstance(chosen, Shrinkage) and model.d <= MAX_FEATURES:
-            fading = fading_rate(logs.excerpt, functools.partial(in_runs, apply, features))
-            model = dataclasses.replace(model, fading=float(team.mean(fading)))
+        if grows and method == "shrinkage":
+            model = dataclasses.replace(model, growth=growth, memory=Memory(training=progress))
         return take_in(model, logs, Request(learn=True, across_hosts=across_hosts), monitor)
 
 
@@ -136,6 +131,10 @@ def update(
     monitor: Monitor | None = None,
 ) -> Model:
     """Add rows of new or revisited tasks, and let the library learn from those tasks.
+
+    Learned features are trained again when the model's memory has grown by a fifth. A task whose
+    new rows show that it has changed loses the weight of its earlier ones. A row that comes again
+    with other numbers replaces the earlier one, if the memory still has that.
 
     Args:
         retain: For tasks that drift, the weight of each revisited task's earlier rows: 0.5 halves
@@ -179,7 +178,10 @@ def join(models: Iterable[Model]) -> Model:
     for part in parts[1:]:
         kinds = [(x.features, x.method, x.trace_decay) for x in (part, first)]
         if kinds[0] != kinds[1] or not equal(part.library, first.library):
-            raise InputError("these models have different libraries, so they cannot be joined")
+            raise InputError(
+                "these models have different libraries, so they cannot be joined; update one of "
+                "them with the other's logs, or make the parts from one model with adapt"
+            )
         for name in (name for name in part.tasks if name in tasks):
             if not equal(tasks[name].moments, part.tasks[name].moments):
                 raise TaskError(f"these models have different rows for task {name!r}")
@@ -188,7 +190,13 @@ def join(models: Iterable[Model]) -> Model:
     table = {name: row for part in parts for name, row in part.descriptors.table.items()}
     described = dataclasses.replace(first.descriptors, table=table)
     kept = {name: rows for part in parts for name, rows in part.kept.items()}
-    return dataclasses.replace(first, tasks=tasks, clocks=clocks, descriptors=described, kept=kept)
+    joined = dataclasses.replace(
+        first, tasks=tasks, clocks=clocks, descriptors=described, kept=kept
+    )
+    memories = [part.memory for part in parts if part.memory]
+    return dataclasses.replace(
+        joined, memory=merged(memories, set(tasks.members)) if memories else None
+    )
 
 
 def make_method(name: str, settings: dict[str, Any]) -> Method:

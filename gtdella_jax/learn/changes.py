@@ -1,57 +1,82 @@
-"""Which tasks' new rows contradict their earlier values.
+"""Which tasks have changed, and what is then kept of their rows. `td.changes` has the test."""
 
-If the values are right, the new rows' TD errors have a mean of zero, also when weighted by the
-value's own departure from its mean. The first catches a change of level, and the second of scale.
-"""
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from scipy import special
 
-from gtdella_jax._numerics import nonzero
-from gtdella_jax.features.base import apply
-from gtdella_jax.logs import Logs, Rows
-from gtdella_jax.logs.steps import concatenate, pick
+from gtdella_jax._numerics import take
+from gtdella_jax.learn.passes import Pass, Run, fold
+from gtdella_jax.logs import Chunk, Logs, parts
+from gtdella_jax.logs.steps import pick
 from gtdella_jax.model.model import Model
-from gtdella_jax.model.query import estimate_of
-from gtdella_jax.runtime.batching import in_runs
-
-# The errors of a trajectory are correlated, so their noise is measured from this many blocks.
-_BLOCKS, _FEWEST_ROWS, _MOST_ROWS = 12, 24, 4096
-# The chance of naming a steady task.
-FALSE_ALARMS = 0.005
+from gtdella_jax.runtime.monitor import Monitor
+from gtdella_jax.td import changes
+from gtdella_jax.td.data import feature_difference
 
 
-def contradicted(model: Model, logs: Logs, names: list[str]) -> list[str]:
-    """Those of these tasks whose rows in the logs are very unlikely under the model's values."""
-    columns = model.tasks.columns
-    known = (x for x in names if x in model.tasks and columns.transitions[model.tasks.index[x]])
-    lengths = {name: logs.census.tasks[name].visit.rows for name in known}
-    waiting: dict[str, list[Rows]] = {x: [] for x, n in lengths.items() if n >= _FEWEST_ROWS}
-    found = []
-    for chunk in logs if waiting and model.has_prior else ():
-        for name, span in (item for item in chunk.spans() if item[0] in waiting):
-            waiting[name].append(pick(chunk.rows, span))
-            if sum(len(x.reward) for x in waiting[name]) >= min(lengths[name], _MOST_ROWS):
-                rows = pick(concatenate(waiting.pop(name)), np.s_[:_MOST_ROWS])
-                with np.errstate(all="ignore"):
-                    found += [name] * bool(_chance(model, name, rows) < FALSE_ALARMS)
-    return found
+class Watched(NamedTuple):
+    """The tasks that were watched and their `changes.Watch` now; and those that have changed.
+
+    Attributes:
+        retained: For each of those, the weight that its earlier sums keep.
+        logs: The rows to add, which for those are only the rows since the change.
+    """
+
+    names: Sequence[str]
+    watches: Any
+    retained: dict[str, float]
+    logs: Logs
 
 
-def _chance(model: Model, name: str, rows: Rows) -> float:
-    old = estimate_of(model, name, True)
-    phi, after = np.split(in_runs(apply, model.features, np.vstack([rows.obs, rows.next_obs])), 2)
-    psi, values = phi - rows.discount[:, None] * after, phi @ old.theta
-    weights = rows.ratio * np.stack([np.ones(len(phi)), values - values.mean()]) / len(phi)
-    terms = weights * (rows.reward - psi @ old.theta)
-    blocks = np.add.reduceat(terms, np.arange(_BLOCKS) * len(phi) // _BLOCKS, 1)
-    effects = weights @ psi
-    variance = _BLOCKS * blocks.var(1, ddof=1) + np.vecdot(effects @ old.covariance, effects)
-    # However sure it is, a change of under a twentieth of the rewards' spread is not worth a word.
-    slight = (
-        0.05
-        * np.sqrt(len(phi) * (weights**2).sum(1))
-        * (rows.reward.std() + 0.01 * np.abs(rows.reward).mean())
-    )
-    size = np.maximum(np.abs(terms.sum(1)) - slight, 0) / nonzero(np.sqrt(variance))
-    return float(4 * special.stdtr(_BLOCKS - 1, -size.max()))
+def watched(model: Model, logs: Logs, names: Sequence[str]) -> Watched:
+    """Set the new rows of known tasks against their values so far."""
+    columns, index = model.tasks.columns, model.tasks.index
+    names = [x for x in names if model.has_prior and x in index and columns.transitions[index[x]]]
+    rows = model.tasks.rows(names)
+    if not names:
+        return Watched([], None, {}, logs)
+    theta, counts = columns.estimate.take(rows, lambda x: x.theta), columns.transitions[rows]
+    noise, patience = model.method.step_noise(model, rows, theta), model.method.patience(model)
+    start = columns.watch.take(rows), theta, noise, counts.astype(theta.dtype)
+    watches, *_ = fold(model, logs, names, start, Pass("Looking for changes", _step), Monitor())
+    retained, since = {}, {}
+    for i in np.flatnonzero(watches.sums[:, 0].max(1) > patience * changes.THRESHOLD).tolist():
+        if (change := jax.device_get(_verdict(take(watches, i), patience))).found:
+            retained[names[i]], since[names[i]] = (
+                min(change.worth / counts[i], 1),
+                int(change.since),
+            )
+            for column in watches:
+                column[i] = 0
+    return Watched(names, watches, retained, _since(model, logs, since) if since else logs)
+
+
+def _step(carry: tuple, run: Run) -> tuple:
+    (watch, theta, noise, count), rows = carry, run.rows
+    errors = rows.ratio * (rows.reward - feature_difference(rows) @ theta) / jnp.sqrt(run.spread)
+    return changes.step(watch, errors, rows.phi @ theta, rows.mask, noise, count), *carry[1:]
+
+
+_verdict = jax.jit(changes.verdict)
+
+
+def _since(model: Model, logs: Logs, since: dict[str, int]) -> Logs:
+    """With only so many latest rows of these tasks, some of which may come from the memory."""
+    extents, kept = logs.census.tasks, model.memory.tasks if model.memory else {}
+    lengths = {name: task.visit.rows for name, task in extents.items()}
+    spans = {x: [parts.Span(x, max(n - since.get(x, n), 0), n)] for x, n in lengths.items()}
+    later = parts.select(logs, spans)
+    earlier = {
+        x: pick(kept[x].rows, np.s_[lengths[x] - n :])
+        for x, n in since.items()
+        if x in kept and n > lengths[x]
+    }
+
+    def read() -> Iterator[Chunk]:
+        yield from parts.chunks(earlier, {name: extents[name].gamma for name in earlier})
+        yield from later
+
+    return later.remade(read) if earlier else later

@@ -1,6 +1,5 @@
 """From what a user asks for to a map that fits the logs."""
 
-import functools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -22,14 +21,10 @@ from gtdella_jax.features import (
     RandomFourier,
     Tiles,
 )
-from gtdella_jax.features.base import Boxed, apply
-from gtdella_jax.learn.training.choice import learned
+from gtdella_jax.features.base import Boxed
 from gtdella_jax.logs import Logs
 from gtdella_jax.logs.census import MAX_LEVELS
 from gtdella_jax.model.columns import FEW_VALUES
-from gtdella_jax.runtime.batching import in_runs
-from gtdella_jax.runtime.hosts import Team
-from gtdella_jax.runtime.monitor import Monitor
 
 MAPS: dict[str, type[FeatureMap]] = {
     kind.name: kind
@@ -59,29 +54,14 @@ _CROSSED = 128
 _PROBES = 16
 
 
-def best(logs: Logs, seed: int, monitor: Monitor, team: Team) -> FeatureMap:
-    """A trained network if held-out rows show that it pays, or else the default fixed map."""
-    fixed = choose(None, logs)
-    if is_tabular(fixed):
-        return fixed
-    rival = functools.partial(in_runs, apply, fixed)
-    return learned(logs, np.array(bounds(logs)), seed, monitor, team, rival) or fixed
-
-
 def choose(
     features: FeatureMap | Callable | str | None,
     logs: Logs,
-    seed: int = 0,
-    monitor: Monitor | None = None,
-    team: Team | None = None,
 ) -> FeatureMap:
-    """Resolve a map, a JAX function, one of `NAMES`, or None for the default fixed map."""
+    """Resolve a map, a JAX function, the name of a fixed map, or None for the default fixed map."""
     name = features.strip().lower() if isinstance(features, str) else None
     if name == "fixed":
         features = None
-    if name == "network":
-        _require_levels(logs, logs.categories)
-        features = learned(logs, np.array(bounds(logs)), seed, monitor or Monitor(), team or Team())
     if isinstance(features, FeatureMap):
         chosen: FeatureMap | None = features
     elif callable(features):
@@ -168,7 +148,7 @@ def _completed(features: FeatureMap, logs: Logs) -> FeatureMap:
                 f"the features have bounds for {len(low)} columns, but the logs have {logs.obs_dim}"
             )
         case OneHot(levels=None):
-            _require_levels(logs, range(logs.obs_dim))
+            require_levels(logs, range(logs.obs_dim))
             return replace(features, levels=logs.census.levels, labelled=logs.categories)
         case OneHot(levels=levels) | Network(levels=levels) if len(levels) != logs.obs_dim:
             raise SettingError(f"the features take {len(levels)} columns, not {logs.obs_dim}")
@@ -177,7 +157,8 @@ def _completed(features: FeatureMap, logs: Logs) -> FeatureMap:
     return features
 
 
-def _require_levels(logs: Logs, columns: Iterable[int]) -> None:
+def require_levels(logs: Logs, columns: Iterable[int]) -> None:
+    """Refuse a column of categories that has too many."""
     for j in (j for j in columns if logs.census.levels[j] is None):
         raise SettingError(
             f"obs column {logs.column(j)} has over {MAX_LEVELS:,} values, too many for one-hot; "
@@ -203,7 +184,7 @@ def _by_column(asked: Boxed | None, logs: Logs, default: bool) -> FeatureMap:
     found, (low, high) = logs.census, bounds(logs)
     unordered = logs.categories if default else tuple(logs.labels)
     categorical = set(unordered) | (_few_valued(found.levels, logs.rows) if default else set())
-    _require_levels(logs, unordered)
+    require_levels(logs, unordered)
     high = [low[j] if j in categorical else top for j, top in enumerate(high)]
     n = int(np.less(low, high).sum())
     if asked is None:

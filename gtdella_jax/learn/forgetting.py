@@ -9,17 +9,19 @@ import numpy as np
 
 from gtdella_jax.errors import TaskError, TaskWarning
 from gtdella_jax.features import FeatureMap, Network, OneHot, PerAction
-from gtdella_jax.learn import estimates
+from gtdella_jax.learn import estimates, growth
 from gtdella_jax.learn.describing import relearned
 from gtdella_jax.learn.method import Lesson
 from gtdella_jax.logs.names import task_ids
 from gtdella_jax.model.model import Model, on_model
 from gtdella_jax.model.query import rows_of
+from gtdella_jax.runtime.hosts import Team
+from gtdella_jax.runtime.monitor import Monitor
 
 _STILL_HELD = (
-    "the tasks' sums and values are removed, but the model's network is unchanged. If they were in "
-    "the first fit, its weights still reflect their states and rewards. To erase that too, fit a "
-    "new model on logs without them"
+    "the tasks' sums and values are removed, but the model has no memory to train its network "
+    "again from, so the weights may still reflect their states and rewards. To erase that too, fit "
+    "a new model on logs without them"
 )
 
 
@@ -27,9 +29,9 @@ _STILL_HELD = (
 def forget(model: Model, tasks: Any) -> Model:
     """Remove one task or several from the model, and relearn the library without them.
 
-    Their ids go, and so do the words that no other task has had. Features stay as they are. A
-    network that was trained on a task still holds what it learned from it, and a warning says so.
-    To erase that, fit a new model on logs without the task.
+    Their ids go, and so do the words that no other task has had. Features that keep learning
+    are learned afresh from the memory without them. If there is no memory, a network still holds
+    what it learned from them, and a warning says so.
     """
     names, member = dict.fromkeys(task_ids(tasks)), model.tasks.columns.member
     table, reading = model.descriptors.table, dict(model.columns.reading)
@@ -40,7 +42,10 @@ def forget(model: Model, tasks: Any) -> Model:
     rows = rows_of(model, [x for x in names if x in model.tasks or x not in elsewhere])
     if not np.delete(member, rows).any():
         raise TaskError("that would leave the library with no task; fit a new model instead")
-    if isinstance(model.features, Network) and member[rows].any():
+    memory = model.memory and model.memory.only([x for x in model.memory.tasks if x not in names])
+    # A training may have used any task that was in the memory, even one that was only adapted.
+    retrains = bool(memory and memory.tasks and len(rows))
+    if isinstance(model.features, Network) and member[rows].any() and not retrains:
         warnings.warn(_STILL_HELD, TaskWarning, stacklevel=3)
     rest = replace(
         model,
@@ -49,8 +54,12 @@ def forget(model: Model, tasks: Any) -> Model:
         clocks=_without(model.clocks, names),
         descriptors=replace(model.descriptors, table=_without(table, names)),
         kept=_without(model.kept, names),
+        memory=memory and replace(memory, training=None),
     )
     rest = _without_unused_words(rest)
+    if retrains and rest.memory:
+        grown, memory = growth.regrown(rest, rest.memory, {}, Team(), Monitor())
+        rest = replace(grown, memory=memory)
     if not member[rows].any():
         return rest
     # Every estimate is made again, or the others' would keep a trace of the forgotten.
@@ -85,8 +94,16 @@ def _without_unused_words(model: Model) -> Model:
             return replace(features, levels=[recoded(*x) for x in enumerate(features.levels)])
         return features
 
+    memory = model.memory
+    if memory:
+        words = {
+            j: {x: text for x, text in texts.items() if x in used}
+            for j, texts in memory.words.items()
+        }
+        memory = replace(memory, words=words)
     return replace(
         model,
+        memory=memory,
         features=remapped(model.features),
         columns=replace(
             columns,

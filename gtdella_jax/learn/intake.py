@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gtdella_jax import td
 from gtdella_jax.errors import LogsError, Notice, SettingError, TaskWarning
-from gtdella_jax.learn import estimates, teamwork, vetting
-from gtdella_jax.learn.changes import contradicted
+from gtdella_jax.learn import estimates, growth, teamwork, vetting
+from gtdella_jax.learn.changes import Watched, watched
+from gtdella_jax.learn.corrections import Corrections, corrections
 from gtdella_jax.learn.describing import kept_up
 from gtdella_jax.learn.method import Lesson
-from gtdella_jax.learn.passes import Pass
 from gtdella_jax.logs import Logs, parts, repeats, require_logs
 from gtdella_jax.logs.build import continued
 from gtdella_jax.logs.rows import Span
+from gtdella_jax.model.memory import Memory
 from gtdella_jax.model.model import Model
 from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.memory import require_bytes
@@ -27,6 +27,8 @@ from gtdella_jax.status import Status, usable
 # A task remembers this many of its latest visits.
 _VISITS = 256
 _NAMED = 20
+# A row unlike any that the features were trained on brings their training this much nearer.
+_STRANGE = 20
 
 
 @dataclass(frozen=True)
@@ -62,23 +64,33 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     extents = logs.census.tasks
     names = [name for name in extents if own is None or name in own]
     job = list(extents.items()), logs.census.digest, model.features, model.method, model.trace_decay
+    job += (model.growth, model.memory and model.memory.gained)  # type: ignore[assignment]
     _require_room(model, len(model.tasks) + len(names))
-    unseen, names = without_repeats(model, logs, names, request)
+    revised = request.retain and not request.allow_repeats
+    found = corrections(model, given) if revised else Corrections(None, {}, {}, False)
+    unseen, names = without_repeats(model, logs, names, request, found)
+    monitor = monitor or Monitor()
+    monitor.begin((job, request, model.compute, model.library, model.tasks))
+    if model.growth and any(team.gather(bool(found.replaced))):
+        model = _corrected(model, found, request, team, monitor)
     if not (names or request.across_hosts):
         return _timed(model, logs, ())
 
-    monitor = monitor or Monitor()
-    monitor.begin((job, request, model.compute, model.library, model.tasks))
-    changed = contradicted(model, unseen, names) if request.retain else []
+    watch = watched(model, unseen, names if request.retain else [])
+    retained = {name: request.retain * watch.retained.get(name, 1) for name in names}
+    grown, memory = _grown(model, watch, retained, request, team, monitor)
+    if model.tasks:
+        vetting.warn_of_unseen(grown, logs)
     new = [name for name in names if name not in model.tasks]
-    before = model.tasks.including(new)
+    before = grown.tasks.including(new)
     # Under a half-life, a task's gamma is the mean of its discounts, which new waits refine.
     timed = names if logs.reading.get("half_life") else new
     before = before.put(before.rows(timed), gamma=[extents[name].gamma for name in timed])
-    lesson = Lesson(before, names, unseen, request.learn, team, monitor, dealt)
-    taught = model.method.learn(
-        _summed(replace(model, tasks=before), lesson, logs, request), lesson
-    )
+    lesson = Lesson(before, names, watch.logs, request.learn, team, monitor, dealt)
+    taught = _noted(replace(grown, tasks=before), lesson, logs, request, retained)
+    if watch.names:
+        taught = taught.put(before.rows(watch.names), watch=watch.watches)
+    taught = grown.method.learn(lesson.summed(taught, list(retained.values())), lesson)
 
     status = taught.tasks.columns.status[before.rows(names)]
     if failed := [names[i] for i in np.flatnonzero(~usable(status))]:
@@ -89,20 +101,64 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     others = set() if own is None else logs.clocks.keys() - own
     taught = _timed(taught, logs, {*failed, *others})
     sound, rows = lesson.sound(taught)
-    taught = taught.put(rows, changed=np.isin(sound, changed))
-    if changed := sorted(set(changed) - set(failed)):
-        shown = ", ".join(map(repr, changed[:_NAMED])) + ", …" * (len(changed) > _NAMED)
-        warnings.warn(
-            f"the new rows of these tasks contradict their earlier values: {shown}. Their "
-            f"values now mix both, so check those rows for a change of units or a fault",
-            Notice,
-            stacklevel=2,
-        )
+    taught = replace(taught, memory=memory and memory.restored(failed, model.memory))
+    taught = taught.put(rows, changed=[name in watch.retained for name in sound])
+    _warn_of_changes(model, [name for name in sound if name in watch.retained])
     if request.retain < 1:
         warn_of_dropped(model, sound, request.retain)
     if not request.learn:
         return estimates.estimated(taught, rows)
     return kept_up(estimates.caught_up(taught, rows))
+
+
+def _corrected(
+    model: Model, found: Corrections, request: Request, team: Team, monitor: Monitor
+) -> Model:
+    """With corrected rows in its sums. Features that were trained on a gross error train again."""
+    model = growth.rebased(model, model.emptied, found.memory, None, team)
+    if not (request.learn and model.memory and any(team.gather(bool(found.gross)))):
+        return model
+    model, memory = growth.regrown(model, replace(model.memory, training=None), {}, team, monitor)
+    return replace(model, memory=memory)
+
+
+def _grown(
+    model: Model,
+    watch: Watched,
+    retained: dict[str, float],
+    request: Request,
+    team: Team,
+    monitor: Monitor,
+) -> tuple[Model, Memory | None]:
+    """The model with its features learned again if that is due, and the memory with the new rows."""
+    if not model.growth:
+        return model, None
+    logs, index, member = watch.logs, model.tasks.index, model.tasks.columns.member
+    members = {x for x in (model.memory.tasks if model.memory else ()) if member[index[x]]}
+    members |= {x for x in retained if request.learn or (x in index and member[index[x]])}
+    # What came before a change would only mislead the training.
+    memory = (model.memory or Memory()).including(
+        logs, retained | dict.fromkeys(watch.retained, 0), members
+    )
+    if not any(team.gather(len(index))):  # a first fit, whose features are from these rows
+        return model, replace(memory, gained=0.0)
+    memory = replace(memory, gained=memory.gained + _STRANGE * vetting.strange_rows(model, logs))
+    if not (request.learn and growth.needs_training(model, memory, team)):
+        return model, memory
+    gammas = {name: task.gamma for name, task in logs.census.tasks.items()}
+    return growth.regrown(model, memory, gammas, team, monitor)
+
+
+def _warn_of_changes(model: Model, changed: list[str]) -> None:
+    if changed:
+        shown = ", ".join(map(repr, sorted(changed)[:_NAMED])) + ", …" * (len(changed) > _NAMED)
+        count = round(model.tasks.columns.transitions[model.tasks.rows(changed)].sum())
+        warnings.warn(
+            f"the new rows of these tasks contradict their earlier values: {shown}. Their values "
+            f"now rest on the rows since the change, and hardly on the {count:,} before this update",
+            Notice,
+            stacklevel=2,
+        )
 
 
 def _divided(model: Model, logs: Logs, team: Team) -> tuple[Model, set[str], bool]:
@@ -127,18 +183,19 @@ def _timed(model: Model, logs: Logs, left_out: Collection[str]) -> Model:
     return replace(model, clocks={**model.clocks, **new})
 
 
-def _summed(model: Model, lesson: Lesson, given: Logs, request: Request) -> Model:
-    """The first pass: the tasks with the new rows in their sums."""
-    rows, method = model.tasks.rows(lesson.names), model.method
+def _noted(
+    model: Model, lesson: Lesson, given: Logs, request: Request, retained: dict[str, float]
+) -> Model:
+    """The tasks with what is noted of their new rows, apart from their sums."""
+    rows = model.tasks.rows(lesson.names)
     extents = [given.census.tasks[name] for name in lesson.names]
     old = model.tasks.take(rows, "transitions", "visits", "terminates", "peak", "words")
     assert lesson.logs is not None
     added = [lesson.logs.census.tasks[name].visit.rows for name in lesson.names]
-    transitions = request.retain * old.transitions + added
+    transitions = old.transitions * list(retained.values()) + added
     earlier = [visits[1 - _VISITS :] if request.retain else () for visits in old.visits]
-    model = model.put(
+    return model.put(
         rows,
-        status=Status.OK,
         transitions=transitions,
         visits=np.fromiter(
             (
@@ -152,11 +209,6 @@ def _summed(model: Model, lesson: Lesson, given: Logs, request: Request) -> Mode
         peak=vetting.usual_peaks(given, lesson.names, bool(request.retain) * old.peak, transitions),
         words=_words(lesson.logs, lesson.names, old.words),
     )
-    sums = model.tasks.take(rows, *method.additive)
-    if request.retain < 1:
-        sums = td.decay(sums, float(request.retain))
-    sums = lesson.read(model, sums, Pass("Summing rows", method.add_rows))
-    return model.put(rows, **{field: getattr(sums, field) for field in method.additive})
 
 
 def _words(logs: Logs, names: Sequence[str], earlier: np.ndarray) -> np.ndarray:
@@ -178,7 +230,7 @@ def warn_of_dropped(model: Model, names: Sequence[str], retain: float) -> None:
 
 
 def without_repeats(
-    model: Model, logs: Logs, names: list[str], request: Request
+    model: Model, logs: Logs, names: list[str], request: Request, found: Corrections | None = None
 ) -> tuple[Logs, list[str]]:
     """The logs less the rows that the model has, and those of the tasks that have any left."""
     if request.allow_repeats or not request.retain:
@@ -195,10 +247,22 @@ def without_repeats(
             f"chance, and are counted again; a time column would settle it"
         )
     repeated = {x: lengths[x] - sum(span.stop - span.start for span in spans[x]) for x in scans}
-    if skipped := Counter(repeated) + Counter(logs.timing.had if logs.timing else {}):
+    had, (_, compared, replaced, _) = (
+        Counter(logs.timing.had if logs.timing else {}),
+        found or (0, {}, {}, 0),
+    )
+    if count := sum(replaced.values()):
+        problem = (
+            f"{count:,} rows of {_named(replaced)} were corrected, and replace the earlier ones"
+        )
+        warnings.warn(problem, Notice, stacklevel=2)
+    if skipped := Counter(repeated) + had - Counter(replaced):
+        unchecked = (had - Counter(compared)).total()
         _warn(
             f"{skipped.total():,} rows of {_named(skipped)} are in the model already, and were "
             f"skipped; to count them again, as when their time has restarted, allow repeats"
+            + f". The model no longer has {unchecked:,} of them to replace, so if any of those differs, it was not applied"
+            * bool(unchecked)
         )
     if not any(repeated.values()):
         return logs, names

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from gtdella_jax import network as core
-from gtdella_jax._numerics import add, all_finite, precise
+from gtdella_jax._numerics import add, all_finite, nonzero, precise
 from gtdella_jax.features import Network
 from gtdella_jax.learn import estimates
 from gtdella_jax.learn.method import Lesson, Method
@@ -80,7 +81,8 @@ class Learned(Method):
             return model
         tally = change = model.emptied.library
         if lesson.logs is None:
-            change = _total(model, np.flatnonzero(model.tasks.columns.member))
+            rows = np.flatnonzero(model.tasks.columns.member & model.tasks.columns.state.written)
+            model = model.put(rows, contribution=None)
         else:
             tally = model.library
         if len(rows):
@@ -89,6 +91,16 @@ class Learned(Method):
             model = model.put(rows, member=True, contribution=found)
             change = jax.tree.map(np.subtract, _total(model, rows), before)
         return estimates.moved(replace(model, library=add(tally, lesson.team.total(change))))
+
+    def step_noise(self, model: Model, rows: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        network: Any = model.features
+        noise = model.tasks.columns.estimate.take(rows, lambda x: x.noise + x.misfit)
+        return (noise * network.usual_error / nonzero(network.variances[1:].sum())).astype(
+            theta.dtype
+        )
+
+    def patience(self, model: Model) -> float:
+        return float(core.patience(model.features))  # type: ignore[arg-type]
 
     def footprint(self, model: Model, tasks: int) -> tuple[int, int]:
         return 11 * tasks * model.d**2, 40 * model.compute.capacity(model.d) * model.d**2

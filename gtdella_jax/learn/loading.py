@@ -18,6 +18,7 @@ from gtdella_jax.learn.rounds import Rounds
 from gtdella_jax.learn.shrinkage import Shrinkage
 from gtdella_jax.learn.solvers import SOLVERS
 from gtdella_jax.model import Model, file
+from gtdella_jax.runtime.atomic import lock
 from gtdella_jax.runtime.compute import Compute
 
 
@@ -28,6 +29,7 @@ def load_model(
     optimizer: optax.GradientTransformation | None = None,
     device: str | None = None,
     devices: int = 1,
+    memory: bool = True,
 ) -> Model:
     """Read a model, ready to predict and to go on learning.
 
@@ -38,12 +40,14 @@ def load_model(
         optimizer: For a model fitted with your own Optax optimiser, that optimiser. `update` and
             `adapt` need it; `predict` does not.
         device, devices: Where the model is to run, as for `fit`.
+        memory: False leaves its memory unread, which predicting does not need.
     """
     code = {"function": features, "optimizer": optimizer or _ABSENT}
     model = file.read(
         path,
         Compute(device, devices),
         {**MAPS, **METHODS, Learned.name: Learned, **SOLVERS, **code},
+        memory,
     )
     if model.tasks.columns.estimate.written.any():
         return model
@@ -61,12 +65,10 @@ def change_model(
     Other processes' changes to the file wait for this one, so none is lost. `loading` is for
     `load_model`.
     """
-    import filelock  # here, for it loads asyncio
-
     real = Path(path).expanduser().resolve()
     if not real.is_file():
         raise ModelFileError(f"cannot read {path}: there is no such file")
-    with filelock.FileLock(real.with_name(f".{real.name}.lock")):
+    with lock(real):
         model = load_model(path, **loading)
         if (changed := change(model)) is not model:
             file.save_model(changed, path)

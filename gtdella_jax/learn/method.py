@@ -10,13 +10,15 @@ import numpy as np
 from jax import Array
 
 from gtdella_jax import td
+from gtdella_jax._numerics import take
 from gtdella_jax.learn.passes import Pass, Run, fold
 from gtdella_jax.logs import Logs
 from gtdella_jax.model.model import Model
 from gtdella_jax.model.store import Estimate, Store, Task
+from gtdella_jax.runtime.batching import assign
 from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.monitor import Monitor
-from gtdella_jax.status import usable
+from gtdella_jax.status import Status, usable
 
 S = TypeVar("S")
 
@@ -54,6 +56,17 @@ class Lesson:
         """The sound tasks' stacked states after a pass over their new rows."""
         assert self.logs is not None
         return fold(model, self.logs, self.sound(model)[0], states, how, self.monitor)
+
+    def summed(self, model: Model, retained: Sequence[float] = ()) -> Model:
+        """The first pass: the tasks with the new rows in their sums, after those were `retained`."""
+        rows, method = model.tasks.rows(self.names), model.method
+        sums = model.tasks.take(rows, *method.additive)
+        for weight in set(retained) - {1}:
+            alike = np.flatnonzero(np.equal(retained, weight))
+            assign(sums, alike, td.decay(take(sums, alike), float(weight)))
+        model = model.put(rows, status=Status.OK)
+        sums = self.read(model, sums, Pass("Summing rows", method.add_rows))
+        return model.put(rows, **{field: getattr(sums, field) for field in method.additive})
 
     def judged(self, model: Model, status: np.ndarray) -> Model:
         """The model with a new `Status` for each sound task. One that fails loses its new rows."""
@@ -114,6 +127,14 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def learn(self, model: Model, lesson: Lesson) -> Model:
         """The model after a lesson whose rows have been through `add_rows`."""
+
+    def step_noise(self, model: Model, rows: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        """Under a method with intervals, these tasks' mean squared TD errors over the `spread`."""
+        raise NotImplementedError
+
+    def patience(self, model: Model) -> float:
+        """How many times the usual evidence it takes to show that a task has changed."""
+        return 1.0
 
     def share(self, names: Sequence[str], team: Team) -> Sequence[str]:
         """The tasks that this member of a team of several keeps."""

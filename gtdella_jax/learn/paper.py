@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from gtdella_jax import ella, td
 from gtdella_jax._numerics import add, map_present, precise, select, take
@@ -18,6 +18,7 @@ from gtdella_jax.ella.online import Library
 from gtdella_jax.errors import SettingError
 from gtdella_jax.learn import estimates, solvers
 from gtdella_jax.learn.method import SUMS, Lesson, Method
+from gtdella_jax.learners.paper import quadratic
 from gtdella_jax.model.model import Model
 from gtdella_jax.model.store import Estimate, Task
 from gtdella_jax.runtime.batching import assign, joined, padded, power_of_two, runs
@@ -37,22 +38,6 @@ class _Coding(NamedTuple):
     mu: Array
     gradient_term: bool
     clue: tuple = (0.0, 0.0)
-
-
-def quadratic(
-    moments: td.Moments, alpha: Float[Array, " d"], gradient_term: bool = True
-) -> ella.Quadratic:
-    """J's second-order Taylor expansion around α.
-
-    With its gradient term the expansion is J itself, wherever it is taken. Without, it is the
-    paper's ‖α − θ‖²_Γ, which is J only if α is a minimiser.
-    """
-    metric = td.half_hessian(alpha, moments)
-    if not gradient_term:
-        return ella.around(alpha, metric)
-    # h = Γα − ½∇J(α) for every α, and at zero nothing cancels.
-    zero = jnp.zeros_like(alpha)
-    return ella.Quadratic(metric, -td.gradient(zero, moments) / 2, td.loss(zero, moments))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,9 @@ from gtdella_jax.model.store import Estimate, Task
 from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.shrinkage.library import SECOND_ROUNDS
 from gtdella_jax.shrinkage.tallies import BATCH
+from gtdella_jax.shrinkage.task import LIBRARY_ROWS
 from gtdella_jax.status import Status
+from gtdella_jax.td import changes
 
 MAX_FEATURES = 1024
 # A library this small is refitted from scratch at every update.
@@ -92,6 +94,19 @@ class Shrinkage(Method):
         steps = math.ceil(SECOND_ROUNDS * given / BATCH) + int(members <= BATCH)
         swept = replace(model, library=Rounds(model, lesson).sweep(steps))
         return swept if swept.library.prior is model.library.prior else estimates.moved(swept)
+
+    def step_noise(self, model: Model, rows: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        prior, columns = model.library.prior, model.tasks.columns
+        square, cross, outer = columns.state.take(rows, lambda x: x.errors)
+        total = square - np.vecdot(theta, 2 * cross - np.matvec(outer, theta))
+        # With heavy tails, a task's own rows take longer to show how large its errors can be.
+        borrowed = LIBRARY_ROWS * prior.heaviness
+        return (total.clip(0) + borrowed * prior.variance) / (
+            columns.moments.take(rows, lambda x: x.rows) + borrowed
+        )
+
+    def patience(self, model: Model) -> float:
+        return changes.DRIFTING if model.fading else 1.0
 
     def share(self, names: Sequence[str], team: Team) -> Sequence[str]:
         return [name for batch in deal(names)[team.index :: team.size] for name in batch]

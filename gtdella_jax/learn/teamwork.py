@@ -47,7 +47,7 @@ def surveyed(logs: Logs, team: Team) -> Logs:
         levels=[x if x is not None and len(x) <= MAX_LEVELS else None for x in merged],
         sample=np.concatenate(samples),
     )
-    return replace(logs, census=census, labels=labels)
+    return replace(logs, census=census, labels=labels, noted=logs.excerpt)
 
 
 def owned(model: Model, logs: Logs, team: Team) -> set[str]:
@@ -78,8 +78,9 @@ def keeping(model: Model, names: Collection[str]) -> Model:
     if all(name in names for name in (*model.tasks, *model.clocks)):
         return model
     tasks = model.emptied.tasks.copy([x for x in model.tasks if x in names], model.tasks)
+    clocks = {x: clock for x, clock in model.clocks.items() if x in names}
     return replace(
-        model, tasks=tasks, clocks={x: clock for x, clock in model.clocks.items() if x in names}
+        model, tasks=tasks, clocks=clocks, memory=model.memory and model.memory.only(names)
     )
 
 

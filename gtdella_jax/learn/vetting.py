@@ -20,7 +20,7 @@ _NAMED = 5
 
 
 def require_same_columns(model: Model, logs: Logs) -> None:
-    """Refuse logs whose observation columns are not the model's, and warn of new values."""
+    """Refuse logs whose observation columns are not the model's, and name near-miss ids."""
     columns = model.columns
     if logs.obs_dim != model.obs_dim:
         raise LogsError(
@@ -35,18 +35,27 @@ def require_same_columns(model: Model, logs: Logs) -> None:
         if (j in logs.labels) != bool(labels):
             ours, theirs = ("text", "numbers") if labels else ("numbers", "text")
             raise LogsError(f"obs column {logs.column(j)} holds {theirs}, but {ours} in the model")
-    columns.warn_of_new(logs.labels)
     if model.tasks:
         ids = dict.fromkeys([*logs.census.tasks, *logs.clocks], 0)
         warn_of_near_misses(ids, "ids", "are taken as two tasks", model.tasks)
+
+
+def strange_rows(model: Model, logs: Logs) -> int:
+    """How many rows have states unlike those that the features were chosen for."""
     # The sample and the extremes save a pass over logs that have no such state.
     found = logs.census
-    if (
-        model.tasks
-        and logs.rows
-        and model.strangeness(np.vstack([found.sample, found.low, found.high])).any()
+    new = any(texts.keys() - model.columns.labels[j].keys() for j, texts in logs.labels.items())
+    if logs.rows and (
+        new or model.strangeness(np.vstack([found.sample, found.low, found.high])).any()
     ):
-        warn_of_strange(sum(np.count_nonzero(model.strangeness(x.rows.obs)) for x in logs))
+        return sum(int(np.count_nonzero(model.strangeness(x.rows.obs))) for x in logs)
+    return 0
+
+
+def warn_of_unseen(model: Model, logs: Logs) -> None:
+    """Name the words and count the states that the features do not cover."""
+    model.columns.warn_of_new(logs.labels)
+    warn_of_strange(strange_rows(model, logs))
 
 
 def require_gammas(model: Model, logs: Logs) -> None:

@@ -124,7 +124,7 @@ def from_chunks(
     pairing, excerpt = Pairing(tally.numbers), Excerpt()
     census = take_census(excerpt.passing(stream.read(pairing, tally)))
     tally.missing.report(len(tally.numbers), strict=True)
-    logs = Logs(replace(stream, rows=pairing.rows), census, len(census.levels), noted=excerpt)
+    logs = Logs(replace(stream, rows=pairing.rows), census, len(census.levels), noted=excerpt.tasks)
     return finished(logs, pairing, tally, obs_names)
 
 

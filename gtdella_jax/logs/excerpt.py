@@ -11,7 +11,12 @@ from gtdella_jax.logs.rows import Chunk, Rows
 from gtdella_jax.logs.steps import concatenate, pick
 
 # Training draws about two million rows in all, so it would make little use of more than this.
-_ROWS, _NUMBERS, _TASKS = 2**18, 2**23, 2**9
+_ROWS, _NUMBERS, TASKS = 2**18, 2**23, 2**9
+
+
+def capacity(columns: int) -> int:
+    """The most rows to keep, of states with this many columns."""
+    return min(_ROWS, _NUMBERS // columns)
 
 
 class Excerpt:
@@ -26,8 +31,8 @@ class Excerpt:
         for chunk in chunks:
             # The tasks with the lowest hashes are a fair sample that needs no count in advance.
             ranks = self._ranks | {x: zlib.crc32(x.encode(errors="replace")) for x in chunk.tasks}
-            self._ranks = dict(heapq.nsmallest(_TASKS, ranks.items(), key=lambda item: item[::-1]))
-            most = min(_ROWS, _NUMBERS // chunk.rows.obs.shape[1]) // len(self._ranks)
+            self._ranks = dict(heapq.nsmallest(TASKS, ranks.items(), key=lambda item: item[::-1]))
+            most = capacity(chunk.rows.obs.shape[1]) // len(self._ranks)
             kept = {name: rows for name, rows in self._kept.items() if name in self._ranks}
             for name, span in (item for item in chunk.spans() if item[0] in self._ranks):
                 new = pick(chunk.rows, np.s_[max(span.start, span.stop - most) : span.stop])
@@ -41,6 +46,6 @@ class Excerpt:
             yield chunk
 
     @property
-    def tasks(self) -> list[Rows]:
+    def tasks(self) -> dict[str, Rows]:
         """Each kept task's rows, in an order that has nothing to do with the logs'."""
-        return [self._kept[name] for name in self._ranks]
+        return {name: self._kept[name] for name in self._ranks}

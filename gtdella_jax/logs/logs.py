@@ -45,7 +45,7 @@ class Logs:
     discrete: frozenset[int] = frozenset()
     peaks: Mapping[str, list[Peak]] = field(default_factory=dict, repr=False)
     reading: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    noted: Excerpt | None = field(default=None, repr=False)
+    noted: dict[str, Rows] | None = field(default=None, repr=False)
     timing: Arranged | None = field(default=None, repr=False)
 
     @property
@@ -64,10 +64,11 @@ class Logs:
         return tuple(sorted({*self.labels, *self.discrete}))
 
     @functools.cached_property
-    def excerpt(self) -> list[Rows]:
+    def excerpt(self) -> dict[str, Rows]:
         """The latest rows of up to 512 tasks."""
-        if (found := self.noted) is None:
-            collections.deque((found := Excerpt()).passing(self), 0)
+        if self.noted is not None:
+            return self.noted
+        collections.deque((found := Excerpt()).passing(self), 0)
         return found.tasks
 
     def column(self, j: int) -> str:

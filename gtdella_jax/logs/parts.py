@@ -23,6 +23,16 @@ def by_task(logs: Logs) -> dict[str, Rows]:
     return {name: concatenate(own) for name, own in pieces.items()}
 
 
+def chunks(rows: Mapping[str, Rows], gammas: Mapping[str, float]) -> Iterator[Chunk]:
+    """The inverse of `by_task`, as one chunk or none."""
+    if rows:
+        timed = all(own.time is not None for own in rows.values())
+        whole = concatenate([own if timed else own._replace(time=None) for own in rows.values()])
+        counts = np.array([len(own.reward) for own in rows.values()])
+        whole.follows[np.cumsum(counts) - counts] = False
+        yield Chunk(list(rows), np.array([gammas[name] for name in rows]), counts, whole, None)
+
+
 def _selected(logs: Logs, spans: Mapping[str, Sequence[Span]]) -> Iterator[Chunk]:
     passed: dict[str, int] = {}
     for chunk in logs:

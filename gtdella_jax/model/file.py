@@ -1,6 +1,7 @@
 """The model file: an npz of plain arrays and a JSON header. Nothing in it is pickled."""
 
 import collections
+import contextlib
 import dataclasses
 import json
 import os
@@ -19,12 +20,13 @@ from gtdella_jax.errors import InputError, ModelFileError
 from gtdella_jax.logs.pace import Pace
 from gtdella_jax.logs.repeats import Visit
 from gtdella_jax.logs.timing import Clock
-from gtdella_jax.model import schema, settings
+from gtdella_jax.model import memory_file, schema, settings
 from gtdella_jax.model.columns import Columns
 from gtdella_jax.model.descriptors import Descriptors, Scale
+from gtdella_jax.model.memory import Growth
 from gtdella_jax.model.migrations import migrate
 from gtdella_jax.model.model import Model, on_model
-from gtdella_jax.runtime.atomic import replacing
+from gtdella_jax.runtime.atomic import lock, replacing
 from gtdella_jax.runtime.batching import frozen
 from gtdella_jax.runtime.compute import Compute
 
@@ -34,17 +36,28 @@ _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, Valu
 
 @on_model
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
-    """Write the model to exactly this path. If that fails, an existing file stays whole."""
+    """Write the model to exactly this path. If that fails, an existing file stays whole.
+
+    Its memory, if it has one, goes to the same name with ".memory" after it.
+    """
+    target = Path(path).expanduser()
+    paired = model.memory or any(x.exists() for x in memory_file.places(target))
     try:
-        with replacing(Path(path).expanduser()) as file, zipfile.ZipFile(file, "w") as archive:
-            for name, array in _arrays(model):
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    np.save(entry, array, allow_pickle=False)
+        with contextlib.ExitStack() as stack:
+            identity = None
+            if paired:
+                stack.enter_context(lock(target))
+                present = (_header(target) or {}).get("memory")
+                identity = stack.enter_context(memory_file.saving(model.memory, target, present))
+            with replacing(target) as file, zipfile.ZipFile(file, "w") as archive:
+                for name, array in _arrays(model, identity):
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                        np.save(entry, array, allow_pickle=False)
     except OSError as error:
         raise ModelFileError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _arrays(model: Model) -> Iterator[tuple[str, np.ndarray]]:
+def _arrays(model: Model, memory: str | None) -> Iterator[tuple[str, np.ndarray]]:
     """One group at a time, so that saving does not double the memory."""
     parameters, columns = dict[str, np.ndarray](), model.tasks.columns
     header = {
@@ -66,6 +79,8 @@ def _arrays(model: Model) -> Iterator[tuple[str, np.ndarray]]:
         | {"arrays": list(model.descriptors.arrays)},
         "kept": {name: len(rows.reward) for name, rows in model.kept.items()},
         "estimated": True,
+        "growth": model.growth,
+        "memory": memory,
     }
     yield "header", np.frombuffer(json.dumps(header).encode(), np.uint8)
     yield from parameters.items()
@@ -84,7 +99,9 @@ def _arrays(model: Model) -> Iterator[tuple[str, np.ndarray]]:
         yield from zip(names, jax.tree.leaves(values), strict=True)
 
 
-def read(path: str | os.PathLike[str], compute: Compute, given: Mapping[str, Any]) -> Model:
+def read(
+    path: str | os.PathLike[str], compute: Compute, given: Mapping[str, Any], remembering: bool
+) -> Model:
     """The model in a file of any released version. One from an older may lack its estimates.
 
     `given` is as for `settings.build`.
@@ -111,7 +128,16 @@ def read(path: str | os.PathLike[str], compute: Compute, given: Mapping[str, Any
             columns = Columns(**{x: header["columns"][key] for key, x in schema.COLUMNS.items()})
             columns = dataclasses.replace(columns, labels=list(map(dict, columns.labels)))
             empty = Model.empty(features, columns, method, compute, header["trace_decay"])
-            return _filled(empty, header, arrays)
+            model = _filled(empty, header, arrays)
+        if not (remembering and header["memory"]):
+            return model
+        memory = memory_file.read(Path(path).expanduser(), header["memory"])
+        if (
+            memory is None
+            and (_header(Path(path).expanduser()) or header)["memory"] != header["memory"]
+        ):
+            return read(path, compute, given, remembering)  # it was saved again meanwhile
+        return dataclasses.replace(model, memory=memory)
     except OSError as error:
         raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
     except InputError:
@@ -159,6 +185,7 @@ def _filled(model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.nda
     return dataclasses.replace(
         model,
         kept=kept,
+        growth=Growth(*header["growth"]) if header["growth"] else None,
         library=library,
         common=common,
         tasks=tasks,
@@ -170,8 +197,13 @@ def _filled(model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.nda
 
 def is_model_file(path: Path) -> bool:
     """Whether this is a model file of any version, by its header."""
+    return _header(path) is not None
+
+
+def _header(path: Path) -> dict[str, Any] | None:
     try:
-        with zipfile.ZipFile(path) as archive:
-            return schema.FORMAT.encode() in archive.read("header.npy")
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            header = json.loads(archive["header"].tobytes())
+        return header if header["format"] == schema.FORMAT else None
     except (OSError, *_DAMAGE):
-        return False
+        return None

@@ -73,6 +73,13 @@ def _from_3(header: dict[str, Any], arrays: Arrays) -> None:
         list(zip(labels.encode(texts, {}).tolist(), texts, strict=True))
         for texts in header["columns"]["labels"]
     ]
+    # It kept no memory. A network of the default method starts one, and is trained again from it.
+    rows = int(min(arrays["tasks.transitions"].sum(), 2**18))
+    header |= {
+        "memory": None,
+        "growth": [True, 0, rows] if header["method"]["kind"] == "learned" else None,
+    }
+    arrays["watch.written"] = np.zeros(len(tasks), bool)
     arrays["tasks.peak"] = np.zeros(len(tasks))
     endings = arrays["tasks.ending"] = np.zeros(len(tasks), np.uint64)
     are_lives = reading.get("terminated") == ":last:" and not reading.get("episode")
@@ -81,6 +88,9 @@ def _from_3(header: dict[str, Any], arrays: Arrays) -> None:
         if are_lives and arrays["tasks.terminates"][row]:
             # Without times its last state was not kept, and no state's hash is 2.
             [endings[row]] = repeats.state_hashes(np.array([last["obs"]])) if last else [2]
+    features = header["features"].get("rest") or header["features"]
+    if features["kind"] == "network":
+        features |= {"usual_rows": 20.0, "paired": False}
     for pace, _, last in clocks.values():
         # Every timetable was taken to be regular, and one with a time zone was kept in UTC.
         pace += [True, last["kind"] == 2]

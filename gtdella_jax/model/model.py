@@ -14,6 +14,7 @@ from gtdella_jax.logs.timing import Clock
 from gtdella_jax.model import schema
 from gtdella_jax.model.columns import Columns
 from gtdella_jax.model.descriptors import Descriptors
+from gtdella_jax.model.memory import Growth, Memory
 from gtdella_jax.model.store import Common, Store
 from gtdella_jax.runtime.compute import Compute
 
@@ -37,6 +38,8 @@ class Model:
         tasks: Each task's record by id, in order of first arrival.
         descriptors: What is known of tasks besides their rows.
         clocks: Where the rows lie in time, for each task that has had any with times.
+        growth: How the features are learned again; None if they stay as they are.
+        memory: The rows that they are learned from; None if there are none at hand.
         kept: In a model of action values, each task's rows. Every new policy needs them again.
     """
 
@@ -52,6 +55,8 @@ class Model:
     descriptors: Descriptors = field(default_factory=Descriptors)
     clocks: Mapping[str, Clock] = field(default_factory=dict)
     kept: Mapping[str, Rows] = field(default_factory=dict)
+    growth: Growth | None = None
+    memory: Memory | None = None
 
     @classmethod
     def empty(

@@ -186,8 +186,8 @@ def warn_of_strange(count: Any, depth: int = 4) -> None:
     """Say how many rows have states far from those of the first logs."""
     if count:
         warnings.warn(
-            f"rows with states unlike any in the model's first logs: {count:,}. Their values are "
-            f"less sure; to cover such states, fit a new model on logs that have them",
+            f"rows with states unlike any that the model's features were chosen for: {count:,}. "
+            f"Their values are less sure, until an update or a new fit learns features from such rows",
             Notice,
             stacklevel=depth,
         )

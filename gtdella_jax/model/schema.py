@@ -47,7 +47,7 @@ SETTINGS = {
     "custom": _keys("function probes outputs"),
     "network": _keys(
         "levels low high centre scale waved frequencies loudness first second head gains "
-        "mean trace_decay rates shares tasks usual_error variances tails"
+        "mean trace_decay rates shares tasks usual_error variances tails usual_rows paired"
     ),
     "shrinkage": {},
     "learned": {},
@@ -76,12 +76,15 @@ KEPT = Rows(
     ratio="kept.ratio :float64", follows="kept.follows :bool", time=None,
 )  # fmt: skip
 # The groups that have a row for each task marked in `GROUP.written`.
-STACKS = ("moments", "state", "contribution", "estimate")
+STACKS = ("moments", "state", "contribution", "estimate", "watch")
 
 _MOMENTS = td.Moments(
     sum_a="sum_a d d", sum_b="sum_b d", sum_c="sum_c d d", sum_phi="sum_phi d",
     sum_ratio="sum_ratio 2", rows="rows",
 )  # fmt: skip
+_WATCH = td.changes.Watch(
+    sums="sums 3 4", runs="runs 3 4", recent="recent 4", values="values 3", noise="noise"
+)
 _ERRORS = shrinkage.Errors(
     reward_reward="reward_reward", reward_psi="reward_psi d", psi_psi="psi_psi d d"
 )
@@ -176,7 +179,9 @@ def entries(method: Any) -> dict[str, Any]:
     )  # fmt: skip
     newcomer = _under("newcomer", estimate)
     common = Common(mean="mean d", basis="basis d k", used="used k :bool", newcomer=newcomer)
-    groups = dict(_METHODS[method.name], moments=_MOMENTS, estimate=estimate, common=common)
+    groups = dict(
+        _METHODS[method.name], moments=_MOMENTS, estimate=estimate, common=common, watch=_WATCH
+    )
     return {name: _under(name, group) for name, group in groups.items()}
 
 

@@ -61,6 +61,7 @@ class Task(NamedTuple):
         state: What the method keeps besides.
         contribution: What the library holds of it, where that is not simply the two above.
         estimate: Its weights.
+        watch: What its latest rows show of a change.
     """
 
     gamma: Any
@@ -78,6 +79,7 @@ class Task(NamedTuple):
     state: Any
     contribution: Any
     estimate: Any
+    watch: Any
 
 
 _BLANK = {
@@ -93,6 +95,8 @@ _BLANK = {
     "changed": np.zeros(1, bool),
     "lag": np.zeros(1, np.int64),
 }
+# The fields that do not depend on the features.
+SMALL = tuple(_BLANK)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

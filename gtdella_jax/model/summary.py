@@ -11,7 +11,7 @@ from gtdella_jax.model.query import around, split
 from gtdella_jax.status import Status
 
 CONCERNS = {
-    "changed": "its latest rows contradict its earlier values, which now mix both",
+    "changed": "its latest rows contradict its earlier values, so the earlier rows have faded",
     "poorly explained": "it is unlike the other tasks, so its values rest on its own rows",
     **{status.label: status.message for status in Status if status},
 }

@@ -4,104 +4,126 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.lax import stop_gradient
 
-from gtdella_jax import td
 from gtdella_jax._numerics import nonzero
 from gtdella_jax.features import Network
-from gtdella_jax.network.task import solve, sums, traced
+from gtdella_jax.network.tape import BLOCK, Blocks, Tape
+from gtdella_jax.network.task import coded
+from gtdella_jax.network.windows import OWNERS, WINDOW, Batch
 
 # In units of the returns' variance: a window that is predicted better than this gains no more.
 FLOOR = 1e-3
 # The spread is learned on the side, and must not take over the layers that the values share.
 _SPREAD_WEIGHT = 0.1
-
-
-class Blocks(NamedTuple):
-    """Runs of consecutive steps, as [block, step]. `inputs` has one more, the last one's successor.
-
-    A step that is not a transition has a `weight` of 0, and ends the trace.
-    """
-
-    inputs: Any
-    reward: Any
-    discount: Any
-    ratio: Any
-    weight: Any
-
-    def transitions(self, phi: Array) -> td.Transitions:
-        """One block's rows, from the features of its inputs."""
-        mask = self.weight > 0
-        follows = jnp.append(False, mask[:-1])
-        return td.Transitions(
-            phi[:-1], self.reward, phi[1:], self.discount, self.ratio, follows, mask
-        )
-
-
-class Batch(NamedTuple):
-    """Windows of rows from some tasks, and states of those tasks with their returns.
-
-    Attributes:
-        blocks: The windows' rows.
-        ages: [block, step]: the rows between each step and its window's end.
-        owners: [window, block]: 1 where the block belongs to the window.
-        queries, returns, counted: [window, query]: the states, their returns, and 1 if they count.
-    """
-
-    blocks: Blocks
-    ages: Array
-    owners: Array
-    queries: Array
-    returns: Array
-    counted: Array
+_BLOCKS_AT_ONCE = 64
 
 
 class Emphasis(NamedTuple):
     """What the loss weights most.
 
     Attributes:
-        large: A window counts by this power of its error. At 1 the gradient is the squared error's.
-        certain: A state counts by this power of its return's precision.
+        certain: A state counts by this power of its return's predicted precision. Such weights are
+            known before the return is, so the best prediction is still the mean.
+        robust: A window counts by this power of its own precision, which lessens the say of shifts
+            that nothing could foresee. It leans toward the usual return, so it needs light tails.
         newcomer: The weight of the first window, which has no rows.
     """
 
-    large: Any
     certain: Any
+    robust: Any
     newcomer: Any
 
 
-def loss(network: Network, batch: Batch, emphasis: Emphasis) -> Array:
-    """The mean over windows of the log of their mean squared error, with the spread's own loss.
+class Forecast(NamedTuple):
+    """For [window, query]: the value, its return's variance, and the code's part in that."""
 
-    In logs, a task counts the same whatever its scale.
-    """
-    # One pass over both kinds of states is half as much to compile.
-    parts = batch.blocks.inputs, batch.queries
-    both, log_spread = network.outputs(
-        jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in parts]), "default"
-    )
-    cut = len(both) - batch.returns.size
-    phi, asked = (
-        x.reshape(*like.shape[:2], -1)
-        for x, like in zip((both[:cut], both[cut:]), parts, strict=True)
-    )
-    log_spread = log_spread[cut:].reshape(batch.returns.shape)
-    fading = jnp.exp(-batch.ages[..., None] * network.rates[None, None]) @ network.shares
+    value: Array
+    log_variance: Array
+    doubt: Array
 
-    def block_sums(block: Blocks, phi: Array, fading: Array) -> tuple:
-        rows, _ = traced(network, block.transitions(phi))
-        return sums(rows, block.weight * fading, jnp.ones_like(fading))
 
-    by_block = jax.vmap(block_sums)(batch.blocks, phi, fading)
-    by_window = jax.tree.map(lambda total: jnp.tensordot(batch.owners, total, 1), by_block)
-    thetas = jax.vmap(lambda task: solve(network, task, network.mean).theta)(by_window)
-
-    squares = (jnp.einsum("wqd,wd->wq", asked, thetas) - batch.returns) ** 2 + FLOOR
-    say = batch.counted * jnp.exp(-emphasis.certain * jax.lax.stop_gradient(log_spread))
-    errors = (say * squares).sum(1) / nonzero(say.sum(1)) + FLOOR
-    weights = (jax.lax.stop_gradient(errors) ** emphasis.large).at[0].multiply(emphasis.newcomer)
-    weights *= batch.counted.mean(1) / weights.mean()
-    surprise = jax.lax.stop_gradient(squares) * jnp.exp(-log_spread) + log_spread
+def block_sums(network: Network, blocks: Blocks, phi: Array) -> tuple[Array, Array, Array, Array]:
+    """Each block's `equations` and `gram`; and each step's x and weight. See `task.Sums`."""
+    _, reward, discount, ratio, weight, ages = blocks
+    # The traces are one product, with the weight that is left between each two steps.
+    passed = jnp.pad((discount * jnp.minimum(ratio, 1) * (weight > 0))[:, :-1], ((0, 0), (1, 0)))
+    logs, cuts = jnp.cumsum(jnp.log(nonzero(passed)), 1), jnp.cumsum(passed == 0, 1)
+    lag = np.float32(np.subtract.outer(range(BLOCK), range(BLOCK)))[None]
+    kept = jnp.exp(jnp.minimum(logs[:, :, None] - logs[:, None], 0))
+    kept = jnp.where((lag >= 0) & (cuts[:, :, None] == cuts[:, None]), kept, 0)
+    here = phi[:, :-1]
+    traces = (kept * jnp.exp(lag.clip(0) * jnp.log(network.trace_decay))) @ here
+    terms = jnp.concatenate([here - discount[..., None] * phi[:, 1:], reward[..., None]], -1)
+    terms *= ratio[..., None]
+    weight = weight * (jnp.exp(-ages[..., None] * network.rates[None, None]) @ network.shares)
     return (
-        (weights * jnp.log(errors)).mean() + _SPREAD_WEIGHT * (batch.counted * surprise).mean()
-    ) / 2
+        (weight[..., None] * traces).mT @ terms,
+        (weight[..., None] * here).mT @ here,
+        terms,
+        weight,
+    )
+
+
+def forecast(network: Network, blocks: Blocks, queries: Array) -> Forecast:
+    """Solve for each window's code, and apply it at the window's queries."""
+    # One pass over both kinds of states is half as much to compile.
+    flat = jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in (blocks.inputs, queries)])
+    cut, outputs = blocks.inputs[..., 0].size, network.outputs(flat, "default")
+    phi, log_spread = (x[:cut].reshape(*blocks.inputs.shape[:2], *x.shape[1:]) for x in outputs)
+    asked, log_asked = (x[cut:].reshape(*queries.shape[:2], *x.shape[1:]) for x in outputs)
+    *sums, terms, weight = block_sums(network, blocks, phi)
+    by_window = (jnp.tensordot(OWNERS, total, 1) for total in sums)
+    codes, spreads = jax.vmap(lambda *own: coded(*own, network.mean))(*by_window)
+    thetas = network.mean[None] + codes
+
+    # As in `task.relative_error`.
+    errors = stop_gradient(jnp.matvec(terms[..., :-1], thetas[WINDOW]) - terms[..., -1])
+    squares = errors**2 * jnp.exp(-log_spread[:, :-1]) / network.usual_error
+    total, rows = (OWNERS @ (stop_gradient(weight) * x).sum(1) for x in (squares, 1))
+    relative = ((total + network.usual_rows) / (rows + network.usual_rows))[:, None]
+    doubt = relative * ((asked @ spreads.mT) ** 2).sum(2)
+    return Forecast(jnp.matvec(asked, thetas), jnp.log(relative) + log_asked, doubt)
+
+
+def loss(network: Network, batch: Batch, emphasis: Emphasis) -> Array:
+    """The weighted squared error of the queries' values, with the variances' own loss."""
+    value, log_variance, _ = forecast(network, batch.blocks, batch.queries)
+    squares = (value - batch.returns) ** 2 + FLOOR
+    say = weighted(squares, log_variance, batch.counted, emphasis).at[0].multiply(emphasis.newcomer)
+    say = stop_gradient(say / nonzero((say * jnp.exp(log_variance)).mean()))
+    surprise = stop_gradient(squares) * jnp.exp(-log_variance) + log_variance
+    return ((say * squares).mean() + _SPREAD_WEIGHT * (batch.counted * surprise).mean()) / 2
+
+
+def weighted(squares: Array, log_variance: Array, counted: Array, emphasis: Emphasis) -> Array:
+    """Each query's say."""
+    own = (counted * squares).sum(-1, keepdims=True) / nonzero(counted.sum(-1, keepdims=True))
+    certain = emphasis.certain * (1 - emphasis.robust)
+    return counted * jnp.exp(-certain * log_variance) * (own + FLOOR) ** -emphasis.robust
+
+
+def values(network: Network, tape: Tape) -> Array:
+    """Each step's value given all its task's rows. The work grows with the rows, and not the room."""
+    counts, d = -((tape.starts - tape.stops) // BLOCK), len(network.mean)
+    ends, dtype = jnp.cumsum(counts), tape.reward.dtype
+
+    def add(i: Array, found: tuple) -> tuple:
+        numbers = i * _BLOCKS_AT_ONCE + jnp.arange(_BLOCKS_AT_ONCE, dtype=ends.dtype)
+        task = jnp.minimum((ends[None] <= numbers[:, None]).sum(1), len(ends) - 1)
+        firsts = tape.starts[task] + BLOCK * (numbers - ends[task] + counts[task])
+        blocks = tape.blocks(firsts, tape.starts[task], tape.stops[task])
+        phi, _ = network.outputs(blocks.inputs, "default")
+        equations, gram, *_ = block_sums(network, blocks, phi)
+        places = firsts[:, None] + jnp.arange(BLOCK, dtype=ends.dtype)[None]
+        places = jnp.where(places < tape.stops[task][:, None], places, len(tape.real))
+        kept = found[2].at[places].set(phi[:, :-1], mode="drop")
+        return found[0].at[task].add(equations), found[1].at[task].add(gram), kept
+
+    shapes = (len(ends), d, d + 1), (len(ends), d, d), (len(tape.real), d)
+    blank = tuple(jnp.zeros(shape, dtype) for shape in shapes)
+    *sums, phi = jax.lax.fori_loop(0, -(-ends[-1] // _BLOCKS_AT_ONCE), add, blank)
+    codes, _ = jax.vmap(lambda *own: coded(*own, network.mean))(*sums)
+    return (phi * (network.mean[None] + codes)[tape.owner]).sum(1)

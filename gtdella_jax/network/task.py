@@ -1,18 +1,15 @@
 """One task under learned features: its fading sums, and its weights."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from gtdella_jax import _lapack, td
-from gtdella_jax._numerics import epsilon, precise
+from gtdella_jax._numerics import epsilon, nonzero, precise
 from gtdella_jax.features import Network
 from gtdella_jax.td.data import feature_difference, linked, starts_from, without_padding
-
-# A typical task's noise counts as this many of a task's own rows, about one horizon's worth.
-_USUAL_ROWS = 20
 
 
 class Sums(NamedTuple):
@@ -95,18 +92,26 @@ def blend(network: Network, by_rate: Sums) -> Sums:
 
 
 @precise
-def solve(network: Network, task: Sums, mean: Array, root: Array | None = None) -> Solved:
-    """θ = mean + root · s, for s = argmin (b − Aθ)ᵀ(C + I)⁻¹(b − Aθ) + ‖s‖².
+def coded(
+    equations: Array, gram: Array, mean: Array, root: Array | None = None
+) -> tuple[Array, Array]:
+    """s = argmin (b − Aθ)ᵀ(C + I)⁻¹(b − Aθ) + ‖s‖² for θ = mean + root · s, and `Solved.spread`.
 
     The system's matrix is at least I. So whatever the rows, ‖s‖² is at most the objective at s = 0.
     `root` is I by default.
     """
-    a, b = task.equations[:, :-1], task.equations[:, -1]
+    a, b = equations[:, :-1], equations[:, -1]
     effects = jnp.column_stack([a if root is None else a @ root, b - a @ mean])
-    effects = _lapack.inverse_factor(_above_identity(task.gram)) @ effects
+    effects = _lapack.inverse_factor(_above_identity(gram)) @ effects
     normal = effects[:, :-1].T @ effects
     spread = _lapack.inverse_factor(_above_identity(normal[:, :-1]))
-    code = spread @ normal[:, -1] @ spread
+    return spread @ normal[:, -1] @ spread, spread
+
+
+@precise
+def solve(network: Network, task: Sums, mean: Array, root: Array | None = None) -> Solved:
+    """A task's weights, by `coded`."""
+    code, spread = coded(task.equations, task.gram, mean, root)
     theta = mean + (code if root is None else root @ code)
     return Solved(theta, code, spread, relative_error(network, task, theta))
 
@@ -114,11 +119,67 @@ def solve(network: Network, task: Sums, mean: Array, root: Array | None = None) 
 @precise
 def relative_error(network: Network, task: Sums, theta: Array) -> Array:
     """The task's squared TD error at θ over a typical task's, shrunk toward 1."""
-    point = jnp.append(theta, -1)
+    point, usual = jnp.append(theta, -1), jnp.asarray(network.usual_rows, theta.dtype)
     total = jnp.maximum(point @ task.errors @ point, 0) / jnp.asarray(
         network.usual_error, theta.dtype
     )
-    return (total + _USUAL_ROWS) / (task.rows + _USUAL_ROWS)
+    return (total + usual) / (task.rows + usual)
+
+
+def empty(network: Network, dtype: Any = float) -> State:
+    """A task with no rows."""
+    d, rates = len(network.mean), len(network.rates)
+    shapes = (d, d + 1), (d, d), (d + 1, d + 1), ()
+    return State(Sums(*(jnp.zeros((rates, *x), dtype) for x in shapes)), *jnp.zeros((2, d), dtype))
+
+
+def from_moments(moments: td.Moments, square: Array, cross: Array, outer: Array) -> State:
+    """From the sums of a fixed map: its moments, and Σ r², Σ rψ and Σ ψψᵀ for ψ = φ − γφ′."""
+    errors = jnp.block([[outer, cross[:, None]], [cross[None], square[None, None]]])
+    found = Sums(
+        jnp.column_stack([moments.sum_a, moments.sum_b]), moments.sum_c, errors, moments.rows
+    )
+    return State(jax.tree.map(lambda x: jnp.stack([x, x]), found), 0 * cross, 0 * cross)
+
+
+def patience(network: Network) -> Array:
+    """For `td.changes.verdict`."""
+    return 1 + (td.changes.DRIFTING - 1) * (network.rates.max() > 0)
+
+
+@precise
+def projection(old: Array, new: Array) -> Array:
+    """The M for which M·φ of the `old` features best gives the `new`, from both at some states."""
+    size = jnp.sqrt(nonzero((old**2).sum(0)))
+    unit = old / size[None]
+    ridge = len(size) * epsilon(old) ** 0.75 * jnp.eye(len(size), dtype=old.dtype)
+    return _lapack.solve_positive(unit.T @ unit + ridge, unit.T @ new).T / size[None]
+
+
+@precise
+def carried(network: Network, state: State, change: Array, errors: Array) -> State:
+    """Sums of rows that are no longer at hand, under a new network.
+
+    They are as if the rows' new features were their `projection`, `change`, on the old. This is
+    ELLA's own step: the rows are a quadratic in the old weights, pulled back to the new.
+    `errors` is the new network's `usual_error` over the old one's.
+    """
+    wide, rates = jax.scipy.linalg.block_diag(change, jnp.ones((1, 1), change.dtype)), network.rates
+
+    def at_rate(rate: Array, own: Sums) -> Sums:
+        most = jnp.where(rate > 0, 1 / nonzero(rate), jnp.inf)  # what endless rows would fade to
+        moved = (
+            change @ own.equations @ wide.T,
+            change @ own.gram @ change.T,
+            errors * wide @ own.errors @ wide.T,
+        )
+        return td.decay(
+            Sums(*moved, own.rows),
+            jnp.where(own.rows > 1e-3, jnp.minimum(most / nonzero(own.rows), 1), 0),
+        )
+
+    found = jax.vmap(at_rate)(jnp.asarray(rates, change.dtype), state.sums)
+    return State(found, change @ state.trace, change @ state.awaited)
 
 
 def _above_identity(gram: Array) -> Array:

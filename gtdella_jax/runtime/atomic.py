@@ -8,17 +8,18 @@ import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 # The files that this process is writing, for one that must exit at once to remove.
 DRAFTS: set[Path] = set()
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, private: bool = False) -> Iterator[BinaryIO]:
     """A new file that takes `path`'s place and permissions if the block ends without an error.
 
-    It also removes the drafts that killed writers of this path have left.
+    It also removes the drafts that killed writers of this path have left. A `private` file is
+    for its owner alone.
     """
     path = path.resolve()
     for left in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
@@ -26,12 +27,22 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             left.unlink()
     with _draft(path) as draft:
         with draft.open("wb") as file:
-            if path.exists():
+            if private:
+                draft.chmod(0o600)
+            elif path.exists():
                 shutil.copymode(path, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+
+
+def lock(path: Path) -> Any:
+    """The lock under which a file is changed. A thread that holds it may take it again."""
+    import filelock  # here, for it loads asyncio
+
+    real = path.resolve()
+    return filelock.FileLock(real.with_name(f".{real.name}.lock"), is_singleton=True)
 
 
 @contextlib.contextmanager

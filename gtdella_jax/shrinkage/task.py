@@ -24,7 +24,7 @@ _STRANGERS = 3
 # For intervals, a task's own noise shape has half the weight at this many independent rows.
 _SANDWICH_ROWS = 20
 # The library's TD errors count as this many of a task's rows, as for the noise's variance.
-_LIBRARY_ROWS = 8
+LIBRARY_ROWS = 8
 # Its mean counts as this many, a few horizons, since one transient says little of a task's level.
 _CENTRE_ROWS = 30
 
@@ -88,8 +88,8 @@ def posterior(
 @precise
 def variances(prior: Prior, task: Evidence, theta: Float[Array, " d"]) -> tuple[Array, Array]:
     """The variance that the features add to a value's error, and a return's about the value."""
-    error = (task.errors.at(theta) + _LIBRARY_ROWS * prior.variance) / (
-        task.moments.rows + _LIBRARY_ROWS
+    error = (task.errors.at(theta) + LIBRARY_ROWS * prior.variance) / (
+        task.moments.rows + LIBRARY_ROWS
     )
     return prior.misfit * error, error * horizon(task.gamma**2 * (1 - prior.endings))
 
@@ -112,7 +112,7 @@ def _bounded(prior: Prior, task: Evidence, theta: Array) -> Bounded:
     # Rows with no ending yet do not show that the task never ends, so the library's endings count.
     onward = task.gamma * (1 - prior.endings * _CENTRE_ROWS / (moments.rows + _CENTRE_ROWS))
     flat, shift = (level(prior.reach, x, onward) for x in (moments, rest))
-    borrowed = _LIBRARY_ROWS * _patience(prior)
+    borrowed = LIBRARY_ROWS * _patience(prior)
     error = (task.errors.at(flat) + borrowed * prior.level_error) / (moments.rows + borrowed)
     steps, evidence = horizon(task.gamma * (1 - prior.endings)), shift @ moments.sum_c @ shift
     centre += evidence / nonzero(evidence + _CENTRE_ROWS * error * (steps / 2) ** 2) * shift

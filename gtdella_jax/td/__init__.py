@@ -3,20 +3,22 @@
 Every function is pure and written for a single task; `jax.vmap` batches it.
 """
 
-from gtdella_jax.td import gtd0, learners
-from gtdella_jax.td.data import Transitions, ages, transitions
+from gtdella_jax.td import changes, gtd0, learners
+from gtdella_jax.td.data import Steps, Transitions, ages, transitions
 from gtdella_jax.td.descent import solve_descent
 from gtdella_jax.td.exact import screen, solve_exact
 from gtdella_jax.td.objective import Solution, assess, gradient, half_hessian, loss, mspbe
-from gtdella_jax.td.sums import Moments, decay, empty_moments, exact_moments, merge, moments
+from gtdella_jax.td.sums import Moments, decay, empty_moments, exact_moments, mapped, merge, moments
 from gtdella_jax.td.traces import with_traces
 
 __all__ = [
     "Moments",
     "Solution",
+    "Steps",
     "Transitions",
     "ages",
     "assess",
+    "changes",
     "decay",
     "empty_moments",
     "exact_moments",
@@ -25,6 +27,7 @@ __all__ = [
     "half_hessian",
     "learners",
     "loss",
+    "mapped",
     "merge",
     "moments",
     "mspbe",

@@ -9,6 +9,31 @@ from jaxtyping import Array, Bool, Float
 from gtdella_jax._numerics import epsilon
 
 
+class Steps(NamedTuple):
+    """Transitions in the states' own columns, which a learner's `step` takes as [task, row].
+
+    A row continues the one before it if its `obs` is that row's `next_obs`.
+
+    Attributes:
+        discount: γ, or 0 where the episode terminated.
+        ratio: Importance ratios; None on-policy.
+        mask: False on padding; None if there is none.
+    """
+
+    obs: Any
+    reward: Any
+    next_obs: Any
+    discount: Any
+    ratio: Any = None
+    mask: Any = None
+
+    def transitions(self, phi: Array, next_phi: Array) -> "Transitions":
+        """One task's rows, from the features of their states."""
+        optional = {"ratio": self.ratio, "mask": self.mask}
+        given = {name: x for name, x in optional.items() if x is not None}
+        return transitions(phi, self.reward, next_phi, self.discount, **given)
+
+
 class Transitions(NamedTuple):
     """Rows of one task, padded to a common length.
 

@@ -88,6 +88,13 @@ def exact_moments(
     return Moments(a, b, c, phi, jnp.ones(2, b.dtype), jnp.ones((), b.dtype))
 
 
+@precise
+def mapped(sums: Moments, change: Float[Array, "new d"]) -> Moments:
+    """The same rows' moments for the features change · φ."""
+    a, c = (change @ x @ change.T for x in (sums.sum_a, sums.sum_c))
+    return sums._replace(sum_a=a, sum_b=change @ sums.sum_b, sum_c=c, sum_phi=change @ sums.sum_phi)
+
+
 def merge(first: S, second: S) -> S:
     """The sums of both sets of rows together. They may be any pytree of sums over rows."""
     return add(first, second)

@@ -20,7 +20,7 @@ from gtdella_jax.bench.fingerprints import fingerprint
 from gtdella_jax.errors import SettingError
 from gtdella_jax.features import FeatureMap
 from gtdella_jax.features.base import apply
-from gtdella_jax.learn.features import choose
+from gtdella_jax.learn.training import features_for
 from gtdella_jax.logs import Logs
 from gtdella_jax.logs.read.collect import collect, vector
 from gtdella_jax.runtime.batching import in_runs, stacked
@@ -105,7 +105,7 @@ class Gym(Domain):
 
     @functools.cached_property
     def _features(self) -> FeatureMap:
-        return choose(self.features, self._sample)
+        return features_for(self.features, self._sample)
 
     def _task(self, rng: np.random.Generator) -> dict[str, float]:
         return {name: rng.uniform(*ends) for name, ends in self.parameters.items()}

@@ -19,7 +19,7 @@ from gtdella_jax.bench.protocol import Task
 from gtdella_jax.envs import Family, Trajectory, finite
 from gtdella_jax.errors import SettingError
 from gtdella_jax.features import FeatureMap
-from gtdella_jax.learn.features import choose
+from gtdella_jax.learn.training import features_for
 from gtdella_jax.logs import from_arrays
 
 # A task's moments come from this many fresh runs of this many rows. Values are asked for at some of
@@ -118,7 +118,7 @@ class Sampled(_InJax):
         logs = from_arrays(
             task=0, obs=obs, reward=0 * obs[:, 0], next_obs=next_obs, gamma=0, missing=""
         )
-        return choose(family.features, logs)
+        return features_for(family.features, logs)
 
     def about(self) -> dict[str, Any]:
         family = self.family

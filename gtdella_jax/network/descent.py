@@ -1,0 +1,45 @@
+"""The optimiser: AdamW, with a running average of the weights."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from gtdella_jax.network.weights import MATRICES, Weights
+
+STEP_SIZE, WEIGHT_DECAY, _WARM_UP = 7e-3, 0.3, 20
+# The weights that are judged and kept are an average over about the last 50 steps.
+_AVERAGING = 0.98
+
+_OPTIMIZER = optax.chain(
+    optax.zero_nans(),
+    optax.clip_by_global_norm(1.0),
+    optax.scale_by_adam(b2=0.99),
+    optax.add_decayed_weights(WEIGHT_DECAY, lambda tree: {x: x in MATRICES for x in tree}),
+)
+
+
+class Descent(NamedTuple):
+    """The weights, their running average, the optimiser's state, and the steps taken."""
+
+    weights: Weights
+    average: Weights
+    optimizer: Any
+    steps: Array
+
+
+def init(weights: Weights) -> Descent:
+    """From these weights."""
+    return Descent(weights, weights, _OPTIMIZER.init(weights), jnp.float32(0))
+
+
+def step(now: Descent, slopes: Weights, size: Any) -> Descent:
+    """Down these slopes."""
+    changes, optimizer = _OPTIMIZER.update(slopes, now.optimizer, now.weights)
+    size = size * jnp.minimum((now.steps + 1) / _WARM_UP, 1)
+    weights = jax.tree.map(lambda weight, change: weight - size * change, now.weights, changes)
+    share = 1 - jnp.minimum(_AVERAGING, now.steps / (now.steps + 10))
+    average: Any = optax.incremental_update(weights, now.average, share)
+    return Descent(weights, average, optimizer, now.steps + 1)

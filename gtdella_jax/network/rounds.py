@@ -1,0 +1,137 @@
+"""A round of training: some steps toward fixed targets, and a score on the held-out rows."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from gtdella_jax._numerics import nonzero
+from gtdella_jax.features import Network
+from gtdella_jax.network import descent, framing, objective, windows
+from gtdella_jax.network.descent import Descent
+from gtdella_jax.network.objective import FLOOR, Emphasis, Forecast
+from gtdella_jax.network.tape import Blocks, Tape
+from gtdella_jax.network.weights import Weights, network
+
+_STEPS, _HELD_OUT_BATCHES = 100, 12
+# The whole network must beat the linear path by this share, which is about the score's own noise.
+_MARGIN = 0.02
+# The targets are λ-returns. They have less noise than the returns, and nearly the same mean.
+_TARGET_DECAY = 0.9
+
+
+class Judged(NamedTuple):
+    """Weights after a round, with each step's value and the forecasts of the held-out rows.
+
+    Unless they are `deep`, only their linear path is used. Values of all zeros are not yet known.
+    """
+
+    weights: Weights
+    deep: Array
+    values: Array
+    forecast: Forecast
+    round: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Rounds:
+    """What every round on one `framed` tape shares.
+
+    Attributes:
+        level: The returns' mean in the tape's units, which has been taken out of its rewards.
+        tests, places: Batches of windows, and the held-out steps that each is asked about.
+        trust: For each of those steps, near 1 if its return was seen to its end.
+    """
+
+    frame: Network
+    tape: Tape
+    level: Array
+    drift: framing.Drift
+    tests: Blocks
+    places: Array
+    trust: Array
+    key: Array
+    step_size: Array
+    pooled: framing.Pooled
+
+    @classmethod
+    def on(
+        cls,
+        frame: Network,
+        tape: Tape,
+        level: Array,
+        key: Array,
+        step_size: Any,
+        pooled: framing.Pooled,
+    ) -> "Rounds":
+        level, step_size = (jnp.asarray(x, jnp.float32) for x in (level, step_size))
+        drift = framing.drift(tape, level, len(frame.numeric), pooled)
+        frame = dataclasses.replace(frame, rates=jnp.full(2, drift.found, frame.centre.dtype))
+        key, *others = jax.random.split(jax.random.fold_in(key, 1), 1 + _HELD_OUT_BATCHES)
+        tests, places = jax.vmap(windows.draw_held_out, (None, 0))(tape, jnp.stack(others))
+        trust = (tape.real * (tape.observed**4 + 1e-3))[places]
+        return cls(frame, tape, level, drift, tests, places, trust, key, step_size, pooled)
+
+    def trained(
+        self, now: Descent, deep: Array, values: Array, stops: Array, sizes: Array, number: Array
+    ) -> Descent:
+        """After steps on each task's rows before its stop, from one relative size to the other."""
+        tape, emphasis = self.tape, self._emphasis(values)
+        # The first targets are the plain returns, as there are no values to lean on yet.
+        targets = tape.returns(values, jnp.where(values.any(), jnp.float32(_TARGET_DECAY), 1))
+
+        def loss(weights: Weights, batch: windows.Batch) -> Array:
+            return objective.loss(network(self.frame, weights, deep), batch, emphasis)
+
+        def step(now: Descent, given: tuple[Array, Array]) -> tuple[Descent, None]:
+            size, keys = given
+            blocks, at = windows.draw(tape, keys[0], stops, self.drift.found)
+            batch = windows.Batch(
+                blocks, tape.obs[at], targets[at], tape.real[at].astype(size.dtype)
+            )
+            slopes = jax.grad(loss)(
+                now.weights, windows.shaken(batch, keys[1], self.drift, self.level)
+            )
+            return descent.step(now, self.pooled(slopes), size), None
+
+        keys = jax.random.split(jax.random.fold_in(self.key, number), (_STEPS, 2))
+        sizes = self.step_size * jnp.linspace(sizes[0], sizes[1], _STEPS, dtype=jnp.float32)
+        return jax.lax.scan(step, now, (sizes, keys))[0]
+
+    def judged(self, weights: Weights, deep: Array, number: Array) -> Judged:
+        own, tests = network(self.frame, weights, deep), (self.tests, self.tape.obs[self.places])
+        found = jax.lax.map(lambda test: objective.forecast(own, *test), tests)
+        return Judged(weights, deep, objective.values(own, self.tape), found, number)
+
+    def unjudged(self, weights: Weights, deep: Array) -> Judged:
+        blank = Forecast(*[jnp.zeros_like(self.trust)] * 3)
+        return Judged(weights, deep, jnp.zeros_like(self.tape.reward), blank, jnp.int32(0))
+
+    def beats(self, new: Judged, old: Judged) -> Array:
+        """Both are set against the same held-out returns, with the same weights."""
+        returns, emphasis = self.tape.returns(new.values)[self.places], self._emphasis(new.values)
+        both = jax.tree.map(lambda *x: jnp.stack(x), new.forecast, old.forecast)
+        squares = (both.value - returns[None]) ** 2 + FLOOR
+        say = jnp.sqrt(
+            objective.weighted(squares, both.log_variance, self.trust[None], emphasis)
+        ).prod(0)
+        ours, theirs = self.pooled((say[None] * squares).sum((1, 2, 3)))
+        return (ours * (1 + _MARGIN * ~old.deep) < theirs) | (
+            self.pooled(jnp.abs(old.values).max()) == 0
+        )
+
+    def _emphasis(self, values: Array) -> Emphasis:
+        """Under drift the loss is robust, unless the noise comes in jumps, whose mean it would miss.
+
+        Jumps are the share of the squared TD errors that the products of neighbouring ones lack
+        (Barndorff-Nielsen and Shephard, 2004). Four real logs had up to a quarter.
+        """
+        errors = jnp.abs(self.tape.errors(values))
+        smooth, whole = self.pooled((jnp.pi / 2 * errors @ jnp.roll(errors, 1), errors @ errors))
+        robust = self.drift.found * jnp.clip(4 * smooth / nonzero(whole) - 2, 0, 1)
+        # With no discount, as for remaining life, the noise of far-off endings would drown the
+        # states near one. And a new task shows little until it ends, so the shared value matters more.
+        lives = (self.pooled(self.tape.discount.max()) == 1).astype(robust.dtype)
+        return Emphasis(0.25 + 0.25 * lives, robust, 1 + 3 * lives)

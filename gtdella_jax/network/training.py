@@ -1,0 +1,119 @@
+"""Training the network on a tape, as one loop on the device.
+
+There are three stages. The linear path trains first, and is the model to beat. The whole network
+then trains until held-out rows stop gaining. The best of those settles on all the rows.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from gtdella_jax._numerics import select
+from gtdella_jax.features import Network
+from gtdella_jax.network import descent, framing
+from gtdella_jax.network import weights as parameters
+from gtdella_jax.network.calibration import calibrate
+from gtdella_jax.network.rounds import Judged, Rounds
+from gtdella_jax.network.tape import Tape
+
+# In rounds: the linear path's training, the least wait for a gain, and the longest search.
+_LINEAR, _PATIENCE, _LONGEST = 3, 3, 30
+# The whole network's values scatter about as if it had this many free numbers.
+_FREEDOM = 80
+# Training is due when the memory has gained this share, or has doubled while it is very small.
+_GROWTH, _FEW_ROWS = 0.2, 500
+
+
+class Training(NamedTuple):
+    """What the next training goes on from.
+
+    Attributes:
+        weights: The best before settling, so they have never seen a row that will be held out.
+        deep: Whether they are the whole network's, or only the linear path's.
+        begun: The rows on which they last started from scratch; 0 if they are to do so now.
+    """
+
+    weights: parameters.Weights
+    deep: Array
+    begun: Array
+
+
+def is_due(gained: Any, trained_on: Any) -> Any:
+    """Whether a memory that has gained this many rows since it was trained on needs training."""
+    return (gained > _GROWTH * trained_on) & ((gained >= trained_on) | (gained >= _FEW_ROWS))
+
+
+def untrained(frame: Network) -> Training:
+    """To start from scratch."""
+    shapes = jax.eval_shape(lambda: parameters.start(frame, jax.random.key(0)))
+    return Training(jax.tree.map(jnp.zeros_like, shapes), jnp.bool_(False), jnp.float32(0))
+
+
+def train(
+    frame: Network,
+    earlier: Training,
+    tape: Tape,
+    key: Array,
+    step_size: Any = descent.STEP_SIZE,
+    axis: str | None = None,
+) -> tuple[Network, Training]:
+    """A network for the tape's rows. Hosts along a named `axis` each bring a tape, and agree."""
+
+    def pooled(tree: Any) -> Any:
+        return tree if axis is None else jax.lax.pmean(tree, axis)
+
+    frame, tape, (level, scale) = framing.framed(frame, tape, pooled)
+    rounds = Rounds.on(frame, tape, level / scale, key, step_size, pooled)
+    rows = pooled(tape.real.sum(dtype=jnp.float32))
+    # A small network loses the power to learn, so it starts afresh whenever the rows have doubled.
+    fresh = rows >= 2 * earlier.begun
+    random = parameters.start(frame, key, jnp.sqrt(pooled(tape.mean(tape.reward**2))))
+    start = rounds.unjudged(select(fresh, random, earlier.weights), earlier.deep & ~fresh)
+
+    def stage(number: Array, carry: tuple[Judged, Judged]) -> tuple[Judged, Judged]:
+        return carry[1], _stage(rounds, number, carry[1], fresh)
+
+    # The stages are one loop's turns, so that the step is compiled once.
+    searched, settled = jax.lax.fori_loop(jnp.int32(0), jnp.int32(3), stage, (start, start))
+
+    freedom = jnp.where(searched.deep, _FREEDOM, 0) + 2 * (tape.obs.shape[1] + 1)
+    variances, tails = pooled(calibrate(rounds, searched, freedom.astype(jnp.float32)))
+    network = parameters.network(rounds.frame, settled.weights, settled.deep)
+    network = jax.tree.map(lambda x: jnp.asarray(x, scale.dtype), network)
+    hosts = 1 if axis is None else jax.lax.axis_size(axis)
+    network = dataclasses.replace(
+        network,
+        mean=(scale * network.mean).at[1].set(level / network.gains[1]),
+        tasks=hosts * pooled((tape.stops > tape.starts).sum(dtype=scale.dtype)),
+        usual_error=scale**2 * network.usual_error,
+        variances=scale**2 * variances,
+        tails=tails.astype(scale.dtype),
+    )
+    return network, Training(searched.weights, searched.deep, jnp.where(fresh, rows, earlier.begun))
+
+
+def _stage(rounds: Rounds, number: Array, start: Judged, fresh: Array) -> Judged:
+    """Stage 0, 1 or 2. The search gives its best round, and the others their last."""
+    searching, settling = number == 1, number == 2
+    deep, stops = start.deep | searching, jnp.where(settling, rounds.tape.stops, rounds.tape.cuts)
+    length = jnp.where(settling, jnp.maximum(2, start.round // 2), jnp.where(fresh, _LINEAR, ~deep))
+
+    def goes_on(carry: tuple) -> Array:
+        *_, best, done = carry
+        patience = jnp.maximum(_PATIENCE - 1 + fresh, best.round // 2)
+        return done < jnp.where(searching, jnp.minimum(best.round + patience, _LONGEST), length)
+
+    def advance(carry: tuple) -> tuple:
+        now, values, best, done = carry
+        sizes = 1 - settling * jnp.stack([done, done + 1]).astype(jnp.float32) / jnp.maximum(
+            length, 1
+        )
+        now = rounds.trained(now, deep, values, stops, sizes, 100 * number + done)
+        new = rounds.judged(now.average, deep, searching * (done + 1))
+        return now, new.values, select(~searching | rounds.beats(new, best), new, best), done + 1
+
+    carry = descent.init(start.weights), start.values, start, jnp.int32(0)
+    return jax.lax.while_loop(goes_on, advance, carry)[2]
