@@ -77,7 +77,7 @@ def trained(logs: Logs, paired: Logs, actions: np.ndarray, seed: int) -> Network
 def _framed(frame: Network, *padded: Any) -> tuple[Network, Array]:
     """The frame with its units, and which tasks are not corrupt."""
     tape = taped(*padded)
-    return framing.framed(frame, tape)[0], tape.stops > tape.starts
+    return framing.framed(frame, tape, framing.Hosts())[0], tape.stops > tape.starts
 
 
 _standardised, _start = compiled(Network.standardised), compiled(weights.start)

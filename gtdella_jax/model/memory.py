@@ -64,7 +64,9 @@ class Memory:
         """With these tasks' new rows, after their earlier ones were `retained` at these weights."""
         tasks, excerpt = dict(self.tasks), logs.excerpt
         for name, weight in retained.items():
-            old, new = tasks.pop(name, None) if weight == 0 else tasks.get(name), excerpt.get(name)
+            if not weight:
+                tasks.pop(name, None)
+            old, new = tasks.get(name), excerpt.get(name)
             if old and new and len(new.reward) == logs.census.tasks[name].visit.rows:
                 tasks[name] = Kept(
                     _after(old.rows, new), len(new.reward) + old.whole * (weight == 1)

@@ -16,6 +16,8 @@ _NORMAL = float(special.ndtri(0.95) ** 2)
 # Under drift the held-out rows are one stretch of time, which also chose the network. On real logs
 # the stretches that followed had about this many times their squared error.
 _UNDER_DRIFT = 1.5
+# A prior that is too tight hides part of its own error from the measure of doubt below.
+_SAFETY = 2.0
 
 
 def calibrate(rounds: Rounds, best: Judged, freedom: Array) -> tuple[Array, Array]:
@@ -37,7 +39,7 @@ def calibrate(rounds: Rounds, best: Judged, freedom: Array) -> tuple[Array, Arra
     length = (tape.stops - tape.starts)[tape.owner[places[..., 0]]].astype(given.dtype)
     unseen = (given > 0) * jnp.maximum(1 - given / nonzero(length), 0)
     gaps = ((found.value - values[places]) ** 2).mean(-1) / nonzero(found.doubt.mean(-1))
-    doubt = (gaps * (given > 0)).sum() / nonzero(unseen.sum())
+    doubt = _SAFETY * (gaps * (given > 0)).sum() / nonzero(unseen.sum())
 
     # If values were exact, a return's error would be a discounted sum of independent TD errors.
     # What its square has beyond that sum's and the doubt, by more than chance, is the features' own.

@@ -9,7 +9,7 @@ from jax import Array
 
 from gtdella_jax.network.weights import MATRICES, Weights
 
-STEP_SIZE, WEIGHT_DECAY, _WARM_UP = 7e-3, 0.3, 20
+STEP_SIZE, _WARM_UP = 5e-3, 20
 # The weights that are judged and kept are an average over about the last 50 steps.
 _AVERAGING = 0.98
 
@@ -17,7 +17,6 @@ _OPTIMIZER = optax.chain(
     optax.zero_nans(),
     optax.clip_by_global_norm(1.0),
     optax.scale_by_adam(b2=0.99),
-    optax.add_decayed_weights(WEIGHT_DECAY, lambda tree: {x: x in MATRICES for x in tree}),
 )
 
 
@@ -35,9 +34,10 @@ def init(weights: Weights) -> Descent:
     return Descent(weights, weights, _OPTIMIZER.init(weights), jnp.float32(0))
 
 
-def step(now: Descent, slopes: Weights, size: Any) -> Descent:
-    """Down these slopes."""
+def step(now: Descent, slopes: Weights, size: Any, decay: Any) -> Descent:
+    """Down these slopes, with this weight decay on the matrices."""
     changes, optimizer = _OPTIMIZER.update(slopes, now.optimizer, now.weights)
+    changes |= {name: changes[name] + decay * now.weights[name] for name in MATRICES}
     size = size * jnp.minimum((now.steps + 1) / _WARM_UP, 1)
     weights = jax.tree.map(lambda weight, change: weight - size * change, now.weights, changes)
     share = 1 - jnp.minimum(_AVERAGING, now.steps / (now.steps + 10))

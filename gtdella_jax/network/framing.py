@@ -13,9 +13,6 @@ from gtdella_jax._numerics import nonzero, square_root
 from gtdella_jax.features import Network
 from gtdella_jax.network.tape import Tape
 
-# The mean of a pytree over the hosts that train together.
-Pooled = Callable[[Any], Any]
-
 # Sines are most of a step's work, and on a useless column they only help to learn noise.
 _WAVED, _SAMPLE = 12, 4096
 # Under drift, a window is asked about this many steps after it, or a quarter of its task.
@@ -25,6 +22,18 @@ AHEAD = 300
 _PERSISTENCE, _EVIDENCE, _STRETCHES = 0.25, 3.0, 16
 # Under drift, rewards are scaled by this share of the tasks' own spread in scale.
 _RESCALE = 0.6
+
+
+class Hosts(NamedTuple):
+    """The hosts that train together, along a named `axis`; by default there is only this one."""
+
+    axis: str | None = None
+
+    def mean(self, tree: Any) -> Any:
+        return tree if self.axis is None else jax.lax.pmean(tree, self.axis)
+
+    def total(self, tree: Any) -> Any:
+        return tree if self.axis is None else jax.lax.psum(tree, self.axis)
 
 
 class Units(NamedTuple):
@@ -67,7 +76,7 @@ def sampled(tape: Tape, values: Array) -> Array:
     return values[jnp.minimum((shares * tape.stops[-1]).astype(jnp.int32), tape.stops[-1] - 1)]
 
 
-def framed(frame: Network, tape: Tape, pooled: Pooled = lambda x: x) -> tuple[Network, Tape, Units]:
+def framed(frame: Network, tape: Tape, hosts: Hosts) -> tuple[Network, Tape, Units]:
     """The frame with the tape's units, and the tape in those units and in float32."""
     sample = sampled(tape, tape.obs)[:, np.array(frame.numeric, int)]
     # One glitch must not set the units, nor be followed far. New tasks do go beyond the old range.
@@ -75,27 +84,27 @@ def framed(frame: Network, tape: Tape, pooled: Pooled = lambda x: x) -> tuple[Ne
     reach = jnp.where(top > bottom, 2 * (top - bottom), jnp.inf)
     low, high = jnp.maximum(least, bottom - reach), jnp.minimum(most, top + reach)
     sample = jnp.clip(sample, low[None], high[None])
-    centre = pooled(low + (sample - low[None]).mean(0))
-    spread = jnp.sqrt(pooled(((sample - centre[None]) ** 2).mean(0)))
-    width = jnp.maximum(*pooled((high - low, 2 * jnp.abs(centre - (low + high) / 2))))
-    low, high = pooled((low, high))
+    centre = hosts.mean(low + (sample - low[None]).mean(0))
+    spread = jnp.sqrt(hosts.mean(((sample - centre[None]) ** 2).mean(0)))
+    width = jnp.maximum(*hosts.mean((high - low, 2 * jnp.abs(centre - (low + high) / 2))))
+    low, high = hosts.mean((low, high))
 
     # Without returns, the rewards times the horizon give their size.
     ending = nonzero(tape.mean(1 - tape.discount))
     returns = tape.returns(0 * tape.reward) / jnp.maximum(tape.observed, ending)
-    level = pooled(tape.mean(returns))
+    level = hosts.mean(tape.mean(returns))
     # Equal returns, or very few, show no spread of their own.
     least = jnp.abs(level) * jnp.maximum(
-        1e-3, 1 / pooled(nonzero(tape.real.sum(dtype=level.dtype)))
+        1e-3, 1 / hosts.mean(nonzero(tape.real.sum(dtype=level.dtype)))
     )
-    scale = nonzero(jnp.maximum(jnp.sqrt(pooled(tape.mean((returns - level) ** 2))), least))
+    scale = nonzero(jnp.maximum(jnp.sqrt(hosts.mean(tape.mean((returns - level) ** 2))), least))
     frame = dataclasses.replace(
         frame,
         low=low - width,
         high=high + width,
         centre=centre,
         scale=jnp.where(width > 0, nonzero(spread), 1),
-        waved=_telling(sample, (sampled(tape, returns) - level) / scale, pooled).astype(
+        waved=_telling(sample, (sampled(tape, returns) - level) / scale, hosts).astype(
             centre.dtype
         ),
     )
@@ -104,19 +113,23 @@ def framed(frame: Network, tape: Tape, pooled: Pooled = lambda x: x) -> tuple[Ne
     return frame, Tape(*(x.astype(jnp.float32) for x in columns), *tape[4:]), Units(level, scale)
 
 
-def _telling(states: Array, returns: Array, pooled: Pooled) -> Array:
+def _telling(states: Array, returns: Array, hosts: Hosts) -> Array:
     """The `_WAVED` columns whose quantiles explain most of the returns."""
     if states.shape[1] <= _WAVED:
         return jnp.arange(states.shape[1])
     means = returns[jnp.argsort(states, 0)].reshape(16, -1, states.shape[1]).mean(1)
     # A constant column sorts as the rows came, and so would seem to explain their drift.
-    return jnp.sort(jnp.argsort(pooled(means.var(0) * (jnp.ptp(states, 0) > 0)))[-_WAVED:])
+    return jnp.sort(jnp.argsort(hosts.mean(means.var(0) * (jnp.ptp(states, 0) > 0)))[-_WAVED:])
 
 
-def drift(tape: Tape, level: Array, numeric: int, pooled: Pooled) -> Drift:
-    """From a `framed` tape, whose true rewards are `reward + level · (1 − γ)`."""
+def drift(tape: Tape, errors: Array, level: Array, numeric: int, hosts: Hosts) -> Drift:
+    """From a `framed` tape, and its TD errors under each task's own linear values.
+
+    Tasks drift if those errors persist, or if the states of all the tasks wander together, as with
+    seasons. The tape's true rewards are `reward + level · (1 − γ)`.
+    """
     reward, lengths = tape.reward + level * (1 - tape.discount), tape.stops - tape.starts
-    columns = jnp.column_stack([jnp.arcsinh(tape.obs[:, :numeric]), tape.reward])
+    columns = jnp.column_stack([jnp.arcsinh(tape.obs[:, :numeric]), errors])
     ages = tape.stops[tape.owner] - 1 - jnp.arange(len(reward), dtype=jnp.int32)
 
     def means(values: Array, stretch: Array, count: int) -> tuple[Array, Array]:
@@ -134,10 +147,11 @@ def drift(tape: Tape, level: Array, numeric: int, pooled: Pooled) -> Drift:
         own = fine.reshape(len(lengths), count, -1, fine.shape[-1]).mean(2)
         varies = filled.all(1) & (own.var(1) > 1e-8)
         persistence = 1 - (jnp.diff(own, axis=1) ** 2).mean(1) / nonzero(2 * own.var(1, ddof=1))
-        total, tasks = pooled(((varies * persistence).sum(0), varies.sum(0, dtype=own.dtype)))
-        found |= (
-            total > jnp.maximum(_PERSISTENCE * tasks, _EVIDENCE * jnp.sqrt(tasks / count))
-        ).any()
+        own = varies[:, None] * (own - own.mean(1, keepdims=True)) / jnp.sqrt(nonzero(own.var(1, keepdims=True)))
+        total, tasks, common = hosts.total(((varies * persistence).sum(0), varies.sum(0, dtype=own.dtype), own.sum(0)))
+        persists = total > jnp.maximum(_PERSISTENCE * tasks, _EVIDENCE * jnp.sqrt(tasks / count))
+        together = (common**2).mean(0) - tasks > _PERSISTENCE * tasks * (tasks - 1) + 0.5
+        found |= (persists & together.at[-1].set(True)).any()
 
     # A column moves as far as it does between two spans, in the share that is not the reward's.
     spans, filled = means(columns[:, :-1], ages // ahead(tape)[tape.owner], 4)
@@ -154,7 +168,7 @@ def drift(tape: Tape, level: Array, numeric: int, pooled: Pooled) -> Drift:
     # A column that shows the reward would contradict a rescaled one.
     rescale = _RESCALE * jnp.minimum(spread, 0.5) * free.min() ** 0.25
     # With no discount a task is a life, whose wear is its own course and no drift.
-    found &= pooled(tape.discount.max()) < 1
+    found &= hosts.mean(tape.discount.max()) < 1
     return Drift(found, found * free * jnp.pad(moves, (0, len(free) - numeric)), found * rescale)
 
 

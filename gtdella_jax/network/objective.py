@@ -75,8 +75,7 @@ def forecast(network: Network, blocks: Blocks, queries: Array) -> Forecast:
     phi, log_spread = (x[:cut].reshape(*blocks.inputs.shape[:2], *x.shape[1:]) for x in outputs)
     asked, log_asked = (x[cut:].reshape(*queries.shape[:2], *x.shape[1:]) for x in outputs)
     *sums, terms, weight = block_sums(network, blocks, phi)
-    by_window = (jnp.tensordot(OWNERS, total, 1) for total in sums)
-    codes, spreads = jax.vmap(lambda *own: coded(*own, network.mean))(*by_window)
+    codes, spreads = _solved(network, *(jnp.tensordot(OWNERS, x, 1) for x in sums))
     thetas = network.mean[None] + codes
 
     # As in `task.relative_error`.
@@ -88,21 +87,29 @@ def forecast(network: Network, blocks: Blocks, queries: Array) -> Forecast:
     return Forecast(jnp.matvec(asked, thetas), jnp.log(relative) + log_asked, doubt)
 
 
+def _solved(network: Network, equations: Array, gram: Array) -> tuple[Array, Array]:
+    return jax.vmap(coded, (0, 0, None))(equations, gram, network.mean)
+
+
 def loss(network: Network, batch: Batch, emphasis: Emphasis) -> Array:
     """The weighted squared error of the queries' values, with the variances' own loss."""
     value, log_variance, _ = forecast(network, batch.blocks, batch.queries)
     squares = (value - batch.returns) ** 2 + FLOOR
-    say = weighted(squares, log_variance, batch.counted, emphasis).at[0].multiply(emphasis.newcomer)
+    say = certainty(log_variance, batch.counted, emphasis).at[0].multiply(emphasis.newcomer)
+    say *= (by_window(squares, batch.counted)[:, None] + FLOOR) ** -emphasis.robust
     say = stop_gradient(say / nonzero((say * jnp.exp(log_variance)).mean()))
     surprise = stop_gradient(squares) * jnp.exp(-log_variance) + log_variance
     return ((say * squares).mean() + _SPREAD_WEIGHT * (batch.counted * surprise).mean()) / 2
 
 
-def weighted(squares: Array, log_variance: Array, counted: Array, emphasis: Emphasis) -> Array:
-    """Each query's say."""
-    own = (counted * squares).sum(-1, keepdims=True) / nonzero(counted.sum(-1, keepdims=True))
-    certain = emphasis.certain * (1 - emphasis.robust)
-    return counted * jnp.exp(-certain * log_variance) * (own + FLOOR) ** -emphasis.robust
+def certainty(log_variance: Array, counted: Array, emphasis: Emphasis) -> Array:
+    """Each query's say, before its return is known."""
+    return counted * jnp.exp(-emphasis.certain * (1 - emphasis.robust) * log_variance)
+
+
+def by_window(squares: Array, say: Array) -> Array:
+    """The weighted mean over each window's queries."""
+    return (say * squares).sum(-1) / nonzero(say.sum(-1))
 
 
 def values(network: Network, tape: Tape) -> Array:
@@ -125,5 +132,5 @@ def values(network: Network, tape: Tape) -> Array:
     shapes = (len(ends), d, d + 1), (len(ends), d, d), (len(tape.real), d)
     blank = tuple(jnp.zeros(shape, dtype) for shape in shapes)
     *sums, phi = jax.lax.fori_loop(0, -(-ends[-1] // _BLOCKS_AT_ONCE), add, blank)
-    codes, _ = jax.vmap(lambda *own: coded(*own, network.mean))(*sums)
+    codes, _ = _solved(network, *sums)
     return (phi * (network.mean[None] + codes)[tape.owner]).sum(1)

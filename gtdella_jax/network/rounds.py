@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from gtdella_jax._numerics import nonzero
@@ -13,13 +14,16 @@ from gtdella_jax.network import descent, framing, objective, windows
 from gtdella_jax.network.descent import Descent
 from gtdella_jax.network.objective import FLOOR, Emphasis, Forecast
 from gtdella_jax.network.tape import Blocks, Tape
-from gtdella_jax.network.weights import Weights, network
+from gtdella_jax.network.weights import Weights, freest, network
 
 _STEPS, _HELD_OUT_BATCHES = 100, 12
 # The whole network must beat the linear path by this share, which is about the score's own noise.
 _MARGIN = 0.02
-# The targets are λ-returns. They have less noise than the returns, and nearly the same mean.
-_TARGET_DECAY = 0.9
+# The targets are λ-returns, with γλ at most this. They have less noise than long returns, and
+# nearly the same mean. Shorter ones did worse, for they teach the network its own errors.
+_REACH = 0.87
+# The weight decay at 20,000 rows. Like the noise that it holds back, it falls with their root.
+_DECAY = 0.3
 
 
 class Judged(NamedTuple):
@@ -54,7 +58,7 @@ class Rounds:
     trust: Array
     key: Array
     step_size: Array
-    pooled: framing.Pooled
+    hosts: framing.Hosts
 
     @classmethod
     def on(
@@ -64,15 +68,16 @@ class Rounds:
         level: Array,
         key: Array,
         step_size: Any,
-        pooled: framing.Pooled,
+        hosts: framing.Hosts,
     ) -> "Rounds":
         level, step_size = (jnp.asarray(x, jnp.float32) for x in (level, step_size))
-        drift = framing.drift(tape, level, len(frame.numeric), pooled)
+        plain = network(dataclasses.replace(frame, rates=np.zeros(2)), freest(frame, key, tape.mean(tape.reward**2) ** 0.5), False)
+        drift = framing.drift(tape, tape.errors(objective.values(plain, tape)), level, len(frame.numeric), hosts)
         frame = dataclasses.replace(frame, rates=jnp.full(2, drift.found, frame.centre.dtype))
         key, *others = jax.random.split(jax.random.fold_in(key, 1), 1 + _HELD_OUT_BATCHES)
         tests, places = jax.vmap(windows.draw_held_out, (None, 0))(tape, jnp.stack(others))
         trust = (tape.real * (tape.observed**4 + 1e-3))[places]
-        return cls(frame, tape, level, drift, tests, places, trust, key, step_size, pooled)
+        return cls(frame, tape, level, drift, tests, places, trust, key, step_size, hosts)
 
     def trained(
         self, now: Descent, deep: Array, values: Array, stops: Array, sizes: Array, number: Array
@@ -80,7 +85,9 @@ class Rounds:
         """After steps on each task's rows before its stop, from one relative size to the other."""
         tape, emphasis = self.tape, self._emphasis(values)
         # The first targets are the plain returns, as there are no values to lean on yet.
-        targets = tape.returns(values, jnp.where(values.any(), jnp.float32(_TARGET_DECAY), 1))
+        targets = tape.returns(values, jnp.where(values.any(), _REACH / jnp.maximum(tape.discount, _REACH), 1))
+
+        decay = _DECAY * jnp.sqrt(2e4 / (self.hosts.total(tape.real.sum(dtype=jnp.float32)) + 1e3))
 
         def loss(weights: Weights, batch: windows.Batch) -> Array:
             return objective.loss(network(self.frame, weights, deep), batch, emphasis)
@@ -94,7 +101,7 @@ class Rounds:
             slopes = jax.grad(loss)(
                 now.weights, windows.shaken(batch, keys[1], self.drift, self.level)
             )
-            return descent.step(now, self.pooled(slopes), size), None
+            return descent.step(now, self.hosts.mean(slopes), size, decay), None
 
         keys = jax.random.split(jax.random.fold_in(self.key, number), (_STEPS, 2))
         sizes = self.step_size * jnp.linspace(sizes[0], sizes[1], _STEPS, dtype=jnp.float32)
@@ -110,17 +117,15 @@ class Rounds:
         return Judged(weights, deep, jnp.zeros_like(self.tape.reward), blank, jnp.int32(0))
 
     def beats(self, new: Judged, old: Judged) -> Array:
-        """Both are set against the same held-out returns, with the same weights."""
+        """Both are set against the same held-out returns, window by window, as the loss would be."""
         returns, emphasis = self.tape.returns(new.values)[self.places], self._emphasis(new.values)
-        both = jax.tree.map(lambda *x: jnp.stack(x), new.forecast, old.forecast)
-        squares = (both.value - returns[None]) ** 2 + FLOOR
-        say = jnp.sqrt(
-            objective.weighted(squares, both.log_variance, self.trust[None], emphasis)
-        ).prod(0)
-        ours, theirs = self.pooled((say[None] * squares).sum((1, 2, 3)))
-        return (ours * (1 + _MARGIN * ~old.deep) < theirs) | (
-            self.pooled(jnp.abs(old.values).max()) == 0
-        )
+        log_variance = (new.forecast.log_variance + old.forecast.log_variance) / 2
+        say = objective.certainty(log_variance, self.trust, emphasis)
+        ours, theirs = (objective.by_window((x.forecast.value - returns) ** 2, say) + FLOOR for x in (new, old))
+        # With a `robust` of 1, this is the log of their ratio.
+        weight, power = say.mean(-1), 1 - 0.99 * emphasis.robust
+        gain, size = self.hosts.mean(((weight * (theirs**power - ours**power)).sum() / power, (weight * theirs**power).sum()))
+        return (gain > _MARGIN * ~old.deep * size) | (self.hosts.mean(jnp.abs(old.values).max()) == 0)
 
     def _emphasis(self, values: Array) -> Emphasis:
         """Under drift the loss is robust, unless the noise comes in jumps, whose mean it would miss.
@@ -129,9 +134,9 @@ class Rounds:
         (Barndorff-Nielsen and Shephard, 2004). Four real logs had up to a quarter.
         """
         errors = jnp.abs(self.tape.errors(values))
-        smooth, whole = self.pooled((jnp.pi / 2 * errors @ jnp.roll(errors, 1), errors @ errors))
+        smooth, whole = self.hosts.mean((jnp.pi / 2 * errors @ jnp.roll(errors, 1), errors @ errors))
         robust = self.drift.found * jnp.clip(4 * smooth / nonzero(whole) - 2, 0, 1)
         # With no discount, as for remaining life, the noise of far-off endings would drown the
         # states near one. And a new task shows little until it ends, so the shared value matters more.
-        lives = (self.pooled(self.tape.discount.max()) == 1).astype(robust.dtype)
+        lives = (self.hosts.mean(self.tape.discount.max()) == 1).astype(robust.dtype)
         return Emphasis(0.25 + 0.25 * lives, robust, 1 + 3 * lives)

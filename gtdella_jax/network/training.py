@@ -21,6 +21,8 @@ from gtdella_jax.network.tape import Tape
 
 # In rounds: the linear path's training, the least wait for a gain, and the longest search.
 _LINEAR, _PATIENCE, _LONGEST = 3, 3, 30
+# The linear path has no features to spoil, and must be at its best in time, so it steps further.
+_LINEAR_PACE = 3.0
 # The whole network's values scatter about as if it had this many free numbers.
 _FREEDOM = 80
 # Training is due when the memory has gained this share, or has doubled while it is very small.
@@ -62,16 +64,15 @@ def train(
 ) -> tuple[Network, Training]:
     """A network for the tape's rows. Hosts along a named `axis` each bring a tape, and agree."""
 
-    def pooled(tree: Any) -> Any:
-        return tree if axis is None else jax.lax.pmean(tree, axis)
-
-    frame, tape, (level, scale) = framing.framed(frame, tape, pooled)
-    rounds = Rounds.on(frame, tape, level / scale, key, step_size, pooled)
-    rows = pooled(tape.real.sum(dtype=jnp.float32))
+    hosts = framing.Hosts(axis)
+    frame, tape, (level, scale) = framing.framed(frame, tape, hosts)
+    rounds = Rounds.on(frame, tape, level / scale, key, step_size, hosts)
+    rows = hosts.mean(tape.real.sum(dtype=jnp.float32))
     # A small network loses the power to learn, so it starts afresh whenever the rows have doubled.
     fresh = rows >= 2 * earlier.begun
-    random = parameters.start(frame, key, jnp.sqrt(pooled(tape.mean(tape.reward**2))))
-    start = rounds.unjudged(select(fresh, random, earlier.weights), earlier.deep & ~fresh)
+    random = parameters.start(frame, key, jnp.sqrt(hosts.mean(tape.mean(tape.reward**2))))
+    # Under drift, one held-out stretch often preferred the linear path on real logs, and wrongly.
+    start = rounds.unjudged(select(fresh, random, earlier.weights), (earlier.deep & ~fresh) | rounds.drift.found)
 
     def stage(number: Array, carry: tuple[Judged, Judged]) -> tuple[Judged, Judged]:
         return carry[1], _stage(rounds, number, carry[1], fresh)
@@ -80,14 +81,13 @@ def train(
     searched, settled = jax.lax.fori_loop(jnp.int32(0), jnp.int32(3), stage, (start, start))
 
     freedom = jnp.where(searched.deep, _FREEDOM, 0) + 2 * (tape.obs.shape[1] + 1)
-    variances, tails = pooled(calibrate(rounds, searched, freedom.astype(jnp.float32)))
+    variances, tails = hosts.mean(calibrate(rounds, searched, freedom.astype(jnp.float32)))
     network = parameters.network(rounds.frame, settled.weights, settled.deep)
     network = jax.tree.map(lambda x: jnp.asarray(x, scale.dtype), network)
-    hosts = 1 if axis is None else jax.lax.axis_size(axis)
     network = dataclasses.replace(
         network,
         mean=(scale * network.mean).at[1].set(level / network.gains[1]),
-        tasks=hosts * pooled((tape.stops > tape.starts).sum(dtype=scale.dtype)),
+        tasks=hosts.total((tape.stops > tape.starts).sum(dtype=scale.dtype)),
         usual_error=scale**2 * network.usual_error,
         variances=scale**2 * variances,
         tails=tails.astype(scale.dtype),
@@ -99,7 +99,7 @@ def _stage(rounds: Rounds, number: Array, start: Judged, fresh: Array) -> Judged
     """Stage 0, 1 or 2. The search gives its best round, and the others their last."""
     searching, settling = number == 1, number == 2
     deep, stops = start.deep | searching, jnp.where(settling, rounds.tape.stops, rounds.tape.cuts)
-    length = jnp.where(settling, jnp.maximum(2, start.round // 2), jnp.where(fresh, _LINEAR, ~deep))
+    length = jnp.where(settling, jnp.maximum(2, start.round // 2), ~deep * jnp.where(fresh, _LINEAR, 1))
 
     def goes_on(carry: tuple) -> Array:
         *_, best, done = carry
@@ -111,6 +111,7 @@ def _stage(rounds: Rounds, number: Array, start: Judged, fresh: Array) -> Judged
         sizes = 1 - settling * jnp.stack([done, done + 1]).astype(jnp.float32) / jnp.maximum(
             length, 1
         )
+        sizes *= jnp.where(number == 0, jnp.float32(_LINEAR_PACE), 1)
         now = rounds.trained(now, deep, values, stops, sizes, 100 * number + done)
         new = rounds.judged(now.average, deep, searching * (done + 1))
         return now, new.values, select(~searching | rounds.beats(new, best), new, best), done + 1

@@ -16,8 +16,6 @@ WIDTH, FEATURES, _WAVES = 64, 32, 4
 MATRICES = ("first", "second", "head")
 # Logs of scales have further to go than weights do, so they take this many times the step.
 _PACE = 5.0
-# Products of columns have heavier tails than the columns, so their weights move this much slower.
-_PAIRS = 0.5
 
 
 def start(frame: Network, key: Array, step_noise: Any = 0.2) -> Weights:
@@ -48,6 +46,12 @@ def start(frame: Network, key: Array, step_noise: Any = 0.2) -> Weights:
     return {name: jnp.asarray(value, jnp.float32) for name, value in found.items()}
 
 
+def freest(frame: Network, key: Array, step_noise: Any) -> Weights:
+    """Weights whose prior is so wide that each task's linear values are its own."""
+    found = start(frame, key, step_noise)
+    return found | {"gains": found["gains"] + 3 / _PACE}
+
+
 def network(frame: Network, weights: Weights, deep: Any = True) -> Network:
     """`frame` with these weights. Its `rates` are 1 if rows may fade, and 0 if not.
 
@@ -55,8 +59,7 @@ def network(frame: Network, weights: Weights, deep: Any = True) -> Network:
     """
     (_, inputs, pairs), gains = frame.widths, jnp.exp(_PACE * weights["gains"])
     linear = np.repeat(np.float32([0, 1, 0, 1]), [WIDTH + inputs, inputs, pairs, 1])
-    whole = np.repeat(np.float32([1, _PAIRS, 1]), [WIDTH + 2 * inputs, pairs, 1])
-    head = weights["head"] * jnp.where(deep, whole, linear)[:, None]
+    head = weights["head"] * jnp.where(deep, 1, linear)[:, None]
     usual_error, usual_rows = jnp.exp(_PACE * weights["usual"])
     return dataclasses.replace(
         frame,
