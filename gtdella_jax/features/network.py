@@ -118,8 +118,7 @@ class Network(FeatureMap):
         loudness = jnp.exp(jnp.asarray(self.loudness, dtype)).reshape(1, -1)
         waves = (loudness * wave for wave in sin_cos(phases))
         hidden = jax.nn.silu(layer(self.second, jax.nn.silu(layer(self.first, squashed, *waves))))
-        bounded = jnp.clip(inputs, -3, 3) * 0.7  # or a far state's square would be followed too far
-        left, right = (bounded[:, waved[x]] for x in np.triu_indices(self.paired * len(waved)))
+        left, right = (inputs[:, waved[x]] for x in np.triu_indices(self.paired * len(waved)))
         out = layer(self.head, hidden, squashed, inputs, left * right)
         constant = jnp.broadcast_to(gains[1], (len(out), 1))
         phi = jnp.concatenate([gains[0] * out[:, :1], constant, out[:, 2:]], 1)

@@ -88,7 +88,7 @@ def _write(memory: Memory, path: Path) -> str:
         ],
         "words": [[j, list(texts.items())] for j, texts in memory.words.items()],
         "gained": memory.gained,
-        "training": training and [bool(training.deep), float(training.begun)],
+        "training": training and [np.asarray(training.paths).tolist(), float(training.begun)],
     }
     header["identity"] = identity = digest((header, arrays)).hex()
     with replacing(path, private=True) as file:
@@ -103,10 +103,8 @@ def _built(header: dict, arrays: dict[str, np.ndarray]) -> Memory:
         tasks[name], done = Kept(own if timed else own._replace(time=None), whole), done + count
     if header["training"]:
         weights = {name[8:]: x for name, x in arrays.items() if name.startswith("weights.")}
-        training = Training(
-            weights,
-            *(kind(x) for kind, x in zip((np.bool_, np.float32), header["training"], strict=True)),
-        )  # type: ignore[operator]
+        paths, begun = header["training"]
+        training = Training(weights, np.array(paths), np.float32(begun))  # type: ignore[arg-type]
     return Memory(
         tasks, {j: dict(texts) for j, texts in header["words"]}, header["gained"], training
     )

@@ -147,8 +147,14 @@ def drift(tape: Tape, errors: Array, level: Array, numeric: int, hosts: Hosts) -
         own = fine.reshape(len(lengths), count, -1, fine.shape[-1]).mean(2)
         varies = filled.all(1) & (own.var(1) > 1e-8)
         persistence = 1 - (jnp.diff(own, axis=1) ** 2).mean(1) / nonzero(2 * own.var(1, ddof=1))
-        own = varies[:, None] * (own - own.mean(1, keepdims=True)) / jnp.sqrt(nonzero(own.var(1, keepdims=True)))
-        total, tasks, common = hosts.total(((varies * persistence).sum(0), varies.sum(0, dtype=own.dtype), own.sum(0)))
+        own = (
+            varies[:, None]
+            * (own - own.mean(1, keepdims=True))
+            / jnp.sqrt(nonzero(own.var(1, keepdims=True)))
+        )
+        total, tasks, common = hosts.total(
+            ((varies * persistence).sum(0), varies.sum(0, dtype=own.dtype), own.sum(0))
+        )
         persists = total > jnp.maximum(_PERSISTENCE * tasks, _EVIDENCE * jnp.sqrt(tasks / count))
         together = (common**2).mean(0) - tasks > _PERSISTENCE * tasks * (tasks - 1) + 0.5
         found |= (persists & together.at[-1].set(True)).any()

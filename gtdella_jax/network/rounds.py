@@ -17,8 +17,8 @@ from gtdella_jax.network.tape import Blocks, Tape
 from gtdella_jax.network.weights import Weights, freest, network
 
 _STEPS, _HELD_OUT_BATCHES = 100, 12
-# The whole network must beat the linear path by this share, which is about the score's own noise.
-_MARGIN = 0.02
+# A model with one more path must beat the simpler by this share, which is about the score's own noise.
+_MARGINS = np.float32([0.1, 0.02])
 # The targets are λ-returns, with γλ at most this. They have less noise than long returns, and
 # nearly the same mean. Shorter ones did worse, for they teach the network its own errors.
 _REACH = 0.87
@@ -29,11 +29,11 @@ _DECAY = 0.3
 class Judged(NamedTuple):
     """Weights after a round, with each step's value and the forecasts of the held-out rows.
 
-    Unless they are `deep`, only their linear path is used. Values of all zeros are not yet known.
+    `paths` are those that are open. Values of all zeros are not yet known.
     """
 
     weights: Weights
-    deep: Array
+    paths: Array
     values: Array
     forecast: Forecast
     round: Array
@@ -71,8 +71,14 @@ class Rounds:
         hosts: framing.Hosts,
     ) -> "Rounds":
         level, step_size = (jnp.asarray(x, jnp.float32) for x in (level, step_size))
-        plain = network(dataclasses.replace(frame, rates=np.zeros(2)), freest(frame, key, tape.mean(tape.reward**2) ** 0.5), False)
-        drift = framing.drift(tape, tape.errors(objective.values(plain, tape)), level, len(frame.numeric), hosts)
+        plain = network(
+            dataclasses.replace(frame, rates=np.zeros(2)),
+            freest(frame, key, tape.mean(tape.reward**2) ** 0.5),
+            (False, False),
+        )
+        drift = framing.drift(
+            tape, tape.errors(objective.values(plain, tape)), level, len(frame.numeric), hosts
+        )
         frame = dataclasses.replace(frame, rates=jnp.full(2, drift.found, frame.centre.dtype))
         key, *others = jax.random.split(jax.random.fold_in(key, 1), 1 + _HELD_OUT_BATCHES)
         tests, places = jax.vmap(windows.draw_held_out, (None, 0))(tape, jnp.stack(others))
@@ -80,17 +86,19 @@ class Rounds:
         return cls(frame, tape, level, drift, tests, places, trust, key, step_size, hosts)
 
     def trained(
-        self, now: Descent, deep: Array, values: Array, stops: Array, sizes: Array, number: Array
+        self, now: Descent, paths: Array, values: Array, stops: Array, sizes: Array, number: Array
     ) -> Descent:
         """After steps on each task's rows before its stop, from one relative size to the other."""
         tape, emphasis = self.tape, self._emphasis(values)
         # The first targets are the plain returns, as there are no values to lean on yet.
-        targets = tape.returns(values, jnp.where(values.any(), _REACH / jnp.maximum(tape.discount, _REACH), 1))
+        targets = tape.returns(
+            values, jnp.where(values.any(), _REACH / jnp.maximum(tape.discount, _REACH), 1)
+        )
 
         decay = _DECAY * jnp.sqrt(2e4 / (self.hosts.total(tape.real.sum(dtype=jnp.float32)) + 1e3))
 
         def loss(weights: Weights, batch: windows.Batch) -> Array:
-            return objective.loss(network(self.frame, weights, deep), batch, emphasis)
+            return objective.loss(network(self.frame, weights, paths), batch, emphasis)
 
         def step(now: Descent, given: tuple[Array, Array]) -> tuple[Descent, None]:
             size, keys = given
@@ -107,25 +115,31 @@ class Rounds:
         sizes = self.step_size * jnp.linspace(sizes[0], sizes[1], _STEPS, dtype=jnp.float32)
         return jax.lax.scan(step, now, (sizes, keys))[0]
 
-    def judged(self, weights: Weights, deep: Array, number: Array) -> Judged:
-        own, tests = network(self.frame, weights, deep), (self.tests, self.tape.obs[self.places])
+    def judged(self, weights: Weights, paths: Array, number: Array) -> Judged:
+        own, tests = network(self.frame, weights, paths), (self.tests, self.tape.obs[self.places])
         found = jax.lax.map(lambda test: objective.forecast(own, *test), tests)
-        return Judged(weights, deep, objective.values(own, self.tape), found, number)
+        return Judged(weights, paths, objective.values(own, self.tape), found, number)
 
-    def unjudged(self, weights: Weights, deep: Array) -> Judged:
+    def unjudged(self, weights: Weights, paths: Array) -> Judged:
         blank = Forecast(*[jnp.zeros_like(self.trust)] * 3)
-        return Judged(weights, deep, jnp.zeros_like(self.tape.reward), blank, jnp.int32(0))
+        return Judged(weights, paths, jnp.zeros_like(self.tape.reward), blank, jnp.int32(0))
 
     def beats(self, new: Judged, old: Judged) -> Array:
         """Both are set against the same held-out returns, window by window, as the loss would be."""
         returns, emphasis = self.tape.returns(new.values)[self.places], self._emphasis(new.values)
         log_variance = (new.forecast.log_variance + old.forecast.log_variance) / 2
         say = objective.certainty(log_variance, self.trust, emphasis)
-        ours, theirs = (objective.by_window((x.forecast.value - returns) ** 2, say) + FLOOR for x in (new, old))
+        ours, theirs = (
+            objective.by_window((x.forecast.value - returns) ** 2, say) + FLOOR for x in (new, old)
+        )
         # With a `robust` of 1, this is the log of their ratio.
         weight, power = say.mean(-1), 1 - 0.99 * emphasis.robust
-        gain, size = self.hosts.mean(((weight * (theirs**power - ours**power)).sum() / power, (weight * theirs**power).sum()))
-        return (gain > _MARGIN * ~old.deep * size) | (self.hosts.mean(jnp.abs(old.values).max()) == 0)
+        gain, size = self.hosts.mean(
+            ((weight * (theirs**power - ours**power)).sum() / power, (weight * theirs**power).sum())
+        )
+        return (gain > (_MARGINS * (new.paths != old.paths)).max() * size) | (
+            self.hosts.mean(jnp.abs(old.values).max()) == 0
+        )
 
     def _emphasis(self, values: Array) -> Emphasis:
         """Under drift the loss is robust, unless the noise comes in jumps, whose mean it would miss.
@@ -134,7 +148,9 @@ class Rounds:
         (Barndorff-Nielsen and Shephard, 2004). Four real logs had up to a quarter.
         """
         errors = jnp.abs(self.tape.errors(values))
-        smooth, whole = self.hosts.mean((jnp.pi / 2 * errors @ jnp.roll(errors, 1), errors @ errors))
+        smooth, whole = self.hosts.mean(
+            (jnp.pi / 2 * errors @ jnp.roll(errors, 1), errors @ errors)
+        )
         robust = self.drift.found * jnp.clip(4 * smooth / nonzero(whole) - 2, 0, 1)
         # With no discount, as for remaining life, the noise of far-off endings would drown the
         # states near one. And a new task shows little until it ends, so the shared value matters more.

@@ -53,7 +53,9 @@ class Tape(NamedTuple):
     def mean(self, values: Array) -> Array:
         """Over the transitions."""
         weights = self.real.astype(values.dtype)
-        return jnp.tensordot(weights, values, 1, precision="highest") / jnp.maximum(weights.sum(), 1)
+        return jnp.tensordot(weights, values, 1, precision="highest") / jnp.maximum(
+            weights.sum(), 1
+        )
 
     def errors(self, values: Array) -> Array:
         """Each step's TD error, times its ratio."""

@@ -1,7 +1,8 @@
 """Training the network on a tape, as one loop on the device.
 
-There are three stages. The linear path trains first, and is the model to beat. The whole network
-then trains until held-out rows stop gaining. The best of those settles on all the rows.
+It climbs from simple to flexible. The linear path trains first. The columns' products and then the
+hidden layers each train until held-out rows stop gaining, and are kept only if they did better.
+The best model then settles on all the rows.
 """
 
 import dataclasses
@@ -34,12 +35,12 @@ class Training(NamedTuple):
 
     Attributes:
         weights: The best before settling, so they have never seen a row that will be held out.
-        deep: Whether they are the whole network's, or only the linear path's.
+        paths: Which of their paths are open.
         begun: The rows on which they last started from scratch; 0 if they are to do so now.
     """
 
     weights: parameters.Weights
-    deep: Array
+    paths: Array
     begun: Array
 
 
@@ -51,7 +52,7 @@ def is_due(gained: Any, trained_on: Any) -> Any:
 def untrained(frame: Network) -> Training:
     """To start from scratch."""
     shapes = jax.eval_shape(lambda: parameters.start(frame, jax.random.key(0)))
-    return Training(jax.tree.map(jnp.zeros_like, shapes), jnp.bool_(False), jnp.float32(0))
+    return Training(jax.tree.map(jnp.zeros_like, shapes), jnp.zeros(2, bool), jnp.float32(0))
 
 
 def train(
@@ -71,18 +72,21 @@ def train(
     # A small network loses the power to learn, so it starts afresh whenever the rows have doubled.
     fresh = rows >= 2 * earlier.begun
     random = parameters.start(frame, key, jnp.sqrt(hosts.mean(tape.mean(tape.reward**2))))
-    # Under drift, one held-out stretch often preferred the linear path on real logs, and wrongly.
-    start = rounds.unjudged(select(fresh, random, earlier.weights), (earlier.deep & ~fresh) | rounds.drift.found)
+    # Under drift, one held-out stretch often preferred a simpler model on real logs, and wrongly.
+    paths = jnp.where(rounds.drift.found, jnp.array([False, True]), earlier.paths & ~fresh)
+    start = rounds.unjudged(select(fresh, random, earlier.weights), paths)
 
     def stage(number: Array, carry: tuple[Judged, Judged]) -> tuple[Judged, Judged]:
         return carry[1], _stage(rounds, number, carry[1], fresh)
 
     # The stages are one loop's turns, so that the step is compiled once.
-    searched, settled = jax.lax.fori_loop(jnp.int32(0), jnp.int32(3), stage, (start, start))
+    searched, settled = jax.lax.fori_loop(jnp.int32(0), jnp.int32(4), stage, (start, start))
 
-    freedom = jnp.where(searched.deep, _FREEDOM, 0) + 2 * (tape.obs.shape[1] + 1)
+    freedom = (searched.paths * jnp.array([frame.widths[2], _FREEDOM])).sum() + 2 * (
+        tape.obs.shape[1] + 1
+    )
     variances, tails = hosts.mean(calibrate(rounds, searched, freedom.astype(jnp.float32)))
-    network = parameters.network(rounds.frame, settled.weights, settled.deep)
+    network = parameters.network(rounds.frame, settled.weights, settled.paths)
     network = jax.tree.map(lambda x: jnp.asarray(x, scale.dtype), network)
     network = dataclasses.replace(
         network,
@@ -92,28 +96,36 @@ def train(
         variances=scale**2 * variances,
         tails=tails.astype(scale.dtype),
     )
-    return network, Training(searched.weights, searched.deep, jnp.where(fresh, rows, earlier.begun))
+    return network, Training(
+        searched.weights, searched.paths, jnp.where(fresh, rows, earlier.begun)
+    )
 
 
 def _stage(rounds: Rounds, number: Array, start: Judged, fresh: Array) -> Judged:
-    """Stage 0, 1 or 2. The search gives its best round, and the others their last."""
-    searching, settling = number == 1, number == 2
-    deep, stops = start.deep | searching, jnp.where(settling, rounds.tape.stops, rounds.tape.cuts)
-    length = jnp.where(settling, jnp.maximum(2, start.round // 2), ~deep * jnp.where(fresh, _LINEAR, 1))
+    """Stages 1 and 2 each open a path and give their best round. The others give their last."""
+    searching, settling = (number == 1) | (number == 2), number == 3
+    paths = start.paths | (number == jnp.arange(1, 3))
+    stops = jnp.where(settling, rounds.tape.stops, rounds.tape.cuts)
+    length = jnp.where(settling, jnp.maximum(2, start.round // 2), jnp.where(fresh, _LINEAR, 1))
+    # A training that goes on from an earlier one begins at the stage that that one had reached.
+    passed = (start.paths & (number < jnp.arange(1, 3))).any()
 
     def goes_on(carry: tuple) -> Array:
         *_, best, done = carry
-        patience = jnp.maximum(_PATIENCE - 1 + fresh, best.round // 2)
-        return done < jnp.where(searching, jnp.minimum(best.round + patience, _LONGEST), length)
+        found = best.round * (best.paths == paths).all() * (done > 0)
+        patience = jnp.maximum(_PATIENCE - 1 + fresh, found // 2)
+        return ~passed & (
+            done < jnp.where(searching, jnp.minimum(found + patience, _LONGEST), length)
+        )
 
     def advance(carry: tuple) -> tuple:
         now, values, best, done = carry
         sizes = 1 - settling * jnp.stack([done, done + 1]).astype(jnp.float32) / jnp.maximum(
             length, 1
         )
-        sizes *= jnp.where(number == 0, jnp.float32(_LINEAR_PACE), 1)
-        now = rounds.trained(now, deep, values, stops, sizes, 100 * number + done)
-        new = rounds.judged(now.average, deep, searching * (done + 1))
+        sizes *= jnp.where(paths[1], 1, jnp.float32(_LINEAR_PACE))
+        now = rounds.trained(now, paths, values, stops, sizes, 100 * number + done)
+        new = rounds.judged(now.average, paths, searching * (done + 1))
         return now, new.values, select(~searching | rounds.beats(new, best), new, best), done + 1
 
     carry = descent.init(start.weights), start.values, start, jnp.int32(0)

@@ -16,6 +16,8 @@ WIDTH, FEATURES, _WAVES = 64, 32, 4
 MATRICES = ("first", "second", "head")
 # Logs of scales have further to go than weights do, so they take this many times the step.
 _PACE = 5.0
+# Products of columns have heavier tails than the columns, so their weights move this much slower.
+_PAIRS = 0.5
 
 
 def start(frame: Network, key: Array, step_noise: Any = 0.2) -> Weights:
@@ -52,14 +54,15 @@ def freest(frame: Network, key: Array, step_noise: Any) -> Weights:
     return found | {"gains": found["gains"] + 3 / _PACE}
 
 
-def network(frame: Network, weights: Weights, deep: Any = True) -> Network:
+def network(frame: Network, weights: Weights, paths: Any = (True, True)) -> Network:
     """`frame` with these weights. Its `rates` are 1 if rows may fade, and 0 if not.
 
-    Unless it is `deep`, its features are linear in the columns.
+    The features are linear in the columns, apart from the `paths` that are open: the columns'
+    products, and the hidden layers.
     """
     (_, inputs, pairs), gains = frame.widths, jnp.exp(_PACE * weights["gains"])
-    linear = np.repeat(np.float32([0, 1, 0, 1]), [WIDTH + inputs, inputs, pairs, 1])
-    head = weights["head"] * jnp.where(deep, 1, linear)[:, None]
+    gates = jnp.array([paths[1], 1, _PAIRS * paths[0], 1], gains.dtype)
+    head = weights["head"] * gates[np.repeat(range(4), [WIDTH + inputs, inputs, pairs, 1]), None]
     usual_error, usual_rows = jnp.exp(_PACE * weights["usual"])
     return dataclasses.replace(
         frame,

@@ -19,7 +19,7 @@ _QUERIES = 96
 _STRETCH = 4
 
 # Each block's window, its place in that window from the latest, and [window, block] of 0 or 1.
-WINDOW = np.repeat(np.arange(len(_ROOMS)), _ROOMS)
+WINDOW = np.repeat(np.arange(len(_ROOMS), dtype=np.int32), _ROOMS)
 _DEPTH = np.concatenate([np.arange(room, dtype=np.float32) for room in _ROOMS])
 OWNERS = np.float32(np.arange(len(_ROOMS))[:, None] == WINDOW)
 
