@@ -1,6 +1,19 @@
 import pytest
 
 from gtdella_jax.cli import main
+from gtdella_jax.learn import training
+from gtdella_jax.runtime.compiling import compiled_over_rows
+
+_TRAIN_BRIEFLY = compiled_over_rows(lambda *given: training._on_rows(*given))
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """Trainings take few steps, in a program of their own that no other test gets."""
+    monkeypatch.setattr("gtdella_jax.network.rounds._STEPS", 5)
+    monkeypatch.setattr("gtdella_jax.network.rounds._HELD_OUT_BATCHES", 2)
+    monkeypatch.setattr("gtdella_jax.network.training._LONGEST", 1)
+    monkeypatch.setattr(training, "_train", _TRAIN_BRIEFLY)
 
 
 @pytest.fixture

@@ -12,7 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gtdella_jax as gj
 from gtdella_jax import network as core
 from gtdella_jax.envs import finite
+from gtdella_jax.learn.growth import chosen
+from gtdella_jax.model.memory import Growth
 from gtdella_jax.runtime.hosts import Team
+from gtdella_jax.runtime.monitor import Monitor
 
 from .reference import assert_trees_close, related_logs, select_rows
 
@@ -37,17 +40,6 @@ def true_values(size, hours=STATES[:, 0]):
 
 def rms(x):
     return np.sqrt(np.mean(np.square(x)))
-
-
-@pytest.fixture
-def brief(monkeypatch):
-    monkeypatch.setattr("gtdella_jax.learn.training.loop._CHECK_EVERY", 3)
-    monkeypatch.setattr("gtdella_jax.learn.training.loop._MOST_STEPS", 9)
-
-
-@pytest.fixture(autouse=True)
-def _shorter(monkeypatch):
-    monkeypatch.setattr("gtdella_jax.learn.training.loop._MOST_STEPS", 500)
 
 
 @pytest.fixture
@@ -111,9 +103,10 @@ def test_tiny_logs_give_the_rewards_level_and_claim_little(brief, rows, n):
     assert high - low > 0.5
 
 
-def test_forget_says_what_the_network_still_holds(model):
-    with pytest.warns(gj.TaskWarning, match="network is unchanged.* fit a new model"):
-        assert "3" not in gj.forget(model, 3).tasks
+def test_forget_says_what_a_network_with_no_memory_still_holds(model):
+    gj.save_model(model, "model.npz")
+    with pytest.warns(gj.TaskWarning, match="no memory to train.* fit a new model"):
+        assert "3" not in gj.forget(gj.load_model("model.npz", memory=False), 3).tasks
 
 
 @pytest.mark.filterwarnings("always::gtdella_jax.TaskWarning")
@@ -126,7 +119,8 @@ def test_the_command_line_trains_evaluates_and_gives_both_intervals(brief, rows,
     found = pd.read_csv("values.csv")[["return_low", "low", "value", "high", "return_high"]]
     assert (np.diff(found) > 0).all()
     assert "Features: network" in run("evaluate logs.csv --like model.npz")[1]
-    assert "fit a new model" in " ".join(run("forget model.npz 3")[2].split())
+    assert run("forget model.npz 3")[0] == 0
+    assert sorted(gj.load_model("model.npz").memory.tasks) == list("0124567")
 
 
 @pytest.mark.parametrize("settings", [{"seed": -1}, {"seed": 0.5}, {"trace_decay": 0.5}])
@@ -140,7 +134,9 @@ def test_the_default_trains_nothing_on_few_rows_lone_transitions_or_pure_categor
     many = daily(rng, np.ones(8), 400)
     cases = rows, many | {"obs": many["obs"][:, 0]}
     for logs in (*(gj.from_arrays(**x) for x in cases), related_logs(rng, range(8), n=400)):
-        assert not isinstance(gj.learn.features.best(logs, 0, None, Team()), gj.features.Network)
+        assert not isinstance(
+            chosen(logs, Growth(False, 0, 0), None, Team(), Monitor())[0], gj.features.Network
+        )
 
 
 @pytest.mark.experiment

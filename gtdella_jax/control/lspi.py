@@ -15,8 +15,10 @@ from gtdella_jax.control.acting import greedy, known_actions
 from gtdella_jax.control.training import trained
 from gtdella_jax.errors import LogsError, Notice, SettingError
 from gtdella_jax.features import FeatureMap, Network, PerAction
-from gtdella_jax.learn import intake, vetting
+from gtdella_jax.learn import vetting
 from gtdella_jax.learn.features import choose, is_network, is_tabular
+from gtdella_jax.learn.notices import warn_of_dropped
+from gtdella_jax.learn.repeats import without_repeats
 from gtdella_jax.logs import Chunk, Logs, Rows, checks, parts, require_logs
 from gtdella_jax.logs.steps import concatenate
 from gtdella_jax.model import Model, on_model
@@ -83,8 +85,10 @@ def adapt_policy(
     vetting.require_same_columns(model, paired)
     vetting.require_gammas(model, paired)
     vetting.warn_of_unseen(model, paired)
-    extents, request = paired.census.tasks, intake.Request(False, float(not replace), allow_repeats)
-    fresh, names = intake.without_repeats(model, paired, list(extents), request)
+    extents = paired.census.tasks
+    fresh, names = paired, list(extents)
+    if not (replace or allow_repeats):
+        fresh, names = without_repeats(model, paired, names)
     if not names:
         return model
     rows, earlier = parts.by_task(fresh), [x for x in names if x in model.tasks and not replace]
@@ -117,7 +121,7 @@ def adapt_policy(
     with warnings.catch_warnings(action="ignore", category=Notice):
         adapted = _iterate(paired, rows, chosen, evaluate, rounds)
     if replace:
-        intake.warn_of_dropped(model, names, 0)
+        warn_of_dropped(model, names, 0)
     visits = {
         x: (*(model.tasks[x].visits if x in earlier else ()), extents[x].visit) for x in names
     }

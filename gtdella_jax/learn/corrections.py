@@ -1,5 +1,6 @@
 """Rows that come again with other numbers, which replace those that the memory still has."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,6 +23,9 @@ class Corrections(NamedTuple):
     compared: dict[str, int]
     replaced: dict[str, int]
     gross: bool
+
+
+UNCORRECTED = Corrections(None, {}, {}, False)
 
 
 def corrections(model: Model, logs: Logs) -> Corrections:
@@ -57,7 +61,7 @@ def corrections(model: Model, logs: Logs) -> Corrections:
     return found._replace(memory=replace(memory, tasks=tasks)) if found.replaced else found
 
 
-def _corrected(old: Rows, given: Steps, last: dict) -> tuple[Rows, int, int]:
+def _corrected(old: Rows, given: Steps, last: Mapping) -> tuple[Rows, int, int]:
     """The rows with the given ones in place of those of the same time; and the two counts."""
     times, first, counts = np.unique(old.time, return_index=True, return_counts=True)  # type: ignore[call-overload]
     at = np.searchsorted(times, given.time).clip(0, len(times) - 1)  # type: ignore[arg-type]

@@ -59,9 +59,10 @@ def begun(features: FeatureMap, logs: Logs, method: Method, like: Any, team: Tea
 def needs_training(model: Model, memory: Memory, team: Team) -> bool:
     """Whether the memory has grown enough. One that was lost must first come near its old size."""
     assert model.growth
-    gained, sizes = zip(*team.gather((memory.gained, memory.size)), strict=True)
-    enough = all(sizes) and 2 * sum(sizes) >= model.growth.rows
-    return enough and bool(is_due(sum(gained), model.growth.rows))
+    gained, rows, tasks = np.array(team.gather((memory.gained, memory.size, len(memory.tasks)))).T
+    before = model.growth.rows, getattr(model.features, "tasks", 0)
+    enough = rows.all() and (2 * np.array([rows.sum(), tasks.sum()]) >= before).all()
+    return bool(enough and is_due(gained.sum(), model.growth.rows))
 
 
 def regrown(
@@ -78,7 +79,7 @@ def regrown(
     stays = growth._replace(always=growth.always or isinstance(model.features, Network))
     features, progress = chosen(logs, stays, memory.training, team, monitor)
     memory = replace(memory, gained=0.0, training=progress)
-    # Only a network's sums can be carried over, so a fixed map changes only if all rows are at hand.
+    # Only a network's sums can be carried over, so a fixed map changes only if it has every row.
     if not isinstance(features, Network) and any(team.gather(bool(_unremembered(model).any()))):
         return replace(model, growth=growth), memory
     blank = begun(features, logs, model.method, (model.compute, model.trace_decay), team)

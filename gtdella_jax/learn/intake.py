@@ -1,22 +1,21 @@
 """Taking in logs: what `fit`, `update` and `adapt` share."""
 
 import numbers
-import warnings
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gtdella_jax.errors import LogsError, Notice, SettingError, TaskWarning
+from gtdella_jax.errors import LogsError, SettingError
 from gtdella_jax.learn import estimates, growth, teamwork, vetting
 from gtdella_jax.learn.changes import Watched, watched
-from gtdella_jax.learn.corrections import Corrections, corrections
+from gtdella_jax.learn.corrections import UNCORRECTED, Corrections, corrections
 from gtdella_jax.learn.describing import kept_up
 from gtdella_jax.learn.method import Lesson
-from gtdella_jax.logs import Logs, parts, repeats, require_logs
+from gtdella_jax.learn.notices import named, warn, warn_of_changes, warn_of_dropped
+from gtdella_jax.learn.repeats import without_repeats
+from gtdella_jax.logs import Logs, require_logs
 from gtdella_jax.logs.build import continued
-from gtdella_jax.logs.rows import Span
 from gtdella_jax.model.memory import Memory
 from gtdella_jax.model.model import Model
 from gtdella_jax.runtime.hosts import Team
@@ -26,7 +25,6 @@ from gtdella_jax.status import Status, usable
 
 # A task remembers this many of its latest visits.
 _VISITS = 256
-_NAMED = 20
 # A row unlike any that the features were trained on brings their training this much nearer.
 _STRANGE = 20
 
@@ -67,8 +65,8 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     job += (model.growth, model.memory and model.memory.gained)  # type: ignore[assignment]
     _require_room(model, len(model.tasks) + len(names))
     revised = request.retain and not request.allow_repeats
-    found = corrections(model, given) if revised else Corrections(None, {}, {}, False)
-    unseen, names = without_repeats(model, logs, names, request, found)
+    found = corrections(model, given) if revised else UNCORRECTED
+    unseen, names = without_repeats(model, logs, names, found) if revised else (logs, names)
     monitor = monitor or Monitor()
     monitor.begin((job, request, model.compute, model.library, model.tasks))
     if model.growth and any(team.gather(bool(found.replaced))):
@@ -94,16 +92,16 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
 
     status = taught.tasks.columns.status[before.rows(names)]
     if failed := [names[i] for i in np.flatnonzero(~usable(status))]:
-        problem = f"the new rows of {_named(failed)} were left out: {Status(status.max()).message}"
+        problem = f"the new rows of {named(failed)} were left out: {Status(status.max()).message}"
         if len(failed) == len(names) and not model.tasks:
             raise LogsError(f"no task could be fitted; {problem}")
-        _warn(problem)
+        warn(problem)
     others = set() if own is None else logs.clocks.keys() - own
     taught = _timed(taught, logs, {*failed, *others})
     sound, rows = lesson.sound(taught)
     taught = replace(taught, memory=memory and memory.restored(failed, model.memory))
     taught = taught.put(rows, changed=[name in watch.retained for name in sound])
-    _warn_of_changes(model, [name for name in sound if name in watch.retained])
+    warn_of_changes(model, [name for name in sound if name in watch.retained])
     if request.retain < 1:
         warn_of_dropped(model, sound, request.retain)
     if not request.learn:
@@ -130,7 +128,7 @@ def _grown(
     team: Team,
     monitor: Monitor,
 ) -> tuple[Model, Memory | None]:
-    """The model with its features learned again if that is due, and the memory with the new rows."""
+    """The model with its features learned again if due, and the memory with the new rows."""
     if not model.growth:
         return model, None
     logs, index, member = watch.logs, model.tasks.index, model.tasks.columns.member
@@ -147,18 +145,6 @@ def _grown(
         return model, memory
     gammas = {name: task.gamma for name, task in logs.census.tasks.items()}
     return growth.regrown(model, memory, gammas, team, monitor)
-
-
-def _warn_of_changes(model: Model, changed: list[str]) -> None:
-    if changed:
-        shown = ", ".join(map(repr, sorted(changed)[:_NAMED])) + ", …" * (len(changed) > _NAMED)
-        count = round(model.tasks.columns.transitions[model.tasks.rows(changed)].sum())
-        warnings.warn(
-            f"the new rows of these tasks contradict their earlier values: {shown}. Their values "
-            f"now rest on the rows since the change, and hardly on the {count:,} before this update",
-            Notice,
-            stacklevel=2,
-        )
 
 
 def _divided(model: Model, logs: Logs, team: Team) -> tuple[Model, set[str], bool]:
@@ -221,54 +207,6 @@ def _words(logs: Logs, names: Sequence[str], earlier: np.ndarray) -> np.ndarray:
     return np.fromiter((tuple(sorted(found[x])) if x in found else None for x in names), object)
 
 
-def warn_of_dropped(model: Model, names: Sequence[str], retain: float) -> None:
-    """Say how many of the model's rows of these tasks are dropped, or count for less."""
-    known = [name for name in names if name in model.tasks]
-    if count := round(model.tasks.columns.transitions[model.tasks.rows(known)].sum()):
-        fate = f"now count {retain:g} times as much" if retain else "were dropped from the model"
-        warnings.warn(f"the {count:,} earlier rows of {_named(known)} {fate}", Notice, stacklevel=2)
-
-
-def without_repeats(
-    model: Model, logs: Logs, names: list[str], request: Request, found: Corrections | None = None
-) -> tuple[Logs, list[str]]:
-    """The logs less the rows that the model has, and those of the tasks that have any left."""
-    if request.allow_repeats or not request.retain:
-        return logs, names
-    visits = model.tasks.columns.visits
-    earlier = {name: visits[model.tasks.index[name]] for name in names if name in model.tasks}
-    scans = repeats.scan(logs, {name: own for name, own in earlier.items() if own})
-    lengths = {name: logs.census.tasks[name].visit.rows for name in names}
-    spans = {name: [Span(name, 0, length)] for name, length in lengths.items()}
-    spans |= {name: list(scan.fresh(name)) for name, scan in scans.items()}
-    if suspects := [name for name, scan in scans.items() if scan.repeated and spans[name]]:
-        _warn(
-            f"the rows of {_named(suspects)} equal earlier ones, but are so few that it may be "
-            f"chance, and are counted again; a time column would settle it"
-        )
-    repeated = {x: lengths[x] - sum(span.stop - span.start for span in spans[x]) for x in scans}
-    had, (_, compared, replaced, _) = (
-        Counter(logs.timing.had if logs.timing else {}),
-        found or (0, {}, {}, 0),
-    )
-    if count := sum(replaced.values()):
-        problem = (
-            f"{count:,} rows of {_named(replaced)} were corrected, and replace the earlier ones"
-        )
-        warnings.warn(problem, Notice, stacklevel=2)
-    if skipped := Counter(repeated) + had - Counter(replaced):
-        unchecked = (had - Counter(compared)).total()
-        _warn(
-            f"{skipped.total():,} rows of {_named(skipped)} are in the model already, and were "
-            f"skipped; to count them again, as when their time has restarted, allow repeats"
-            + f". The model no longer has {unchecked:,} of them to replace, so if any of those differs, it was not applied"
-            * bool(unchecked)
-        )
-    if not any(repeated.values()):
-        return logs, names
-    return parts.select(logs, spans), [name for name in names if spans[name]]
-
-
 def _require_room(model: Model, tasks: int) -> None:
     kept, working = model.method.footprint(model, tasks)
     require_bytes(
@@ -279,12 +217,3 @@ def _require_room(model: Model, tasks: int) -> None:
         "use fewer features (memory grows with their square), fewer tasks, float32, or a "
         "smaller k if the method has one",
     )
-
-
-def _named(tasks: Collection[str]) -> str:
-    others = f" and {len(tasks) - 1:,} more" if len(tasks) > 1 else ""
-    return f"task {next(iter(tasks))!r}{others}"
-
-
-def _warn(problem: str) -> None:
-    warnings.warn(problem, TaskWarning, stacklevel=2)

@@ -58,7 +58,7 @@ class Lesson:
         return fold(model, self.logs, self.sound(model)[0], states, how, self.monitor)
 
     def summed(self, model: Model, retained: Sequence[float] = ()) -> Model:
-        """The first pass: the tasks with the new rows in their sums, after those were `retained`."""
+        """The first pass: the tasks with the new rows added to their `retained` sums."""
         rows, method = model.tasks.rows(self.names), model.method
         sums = model.tasks.take(rows, *method.additive)
         for weight in set(retained) - {1}:

@@ -1,4 +1,4 @@
-"""From remembered rows to the core's training, in a few shapes to compile, on one host or several."""
+"""From remembered rows to the core's training, in few shapes, on one host or several."""
 
 import dataclasses
 import functools

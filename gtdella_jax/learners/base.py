@@ -59,7 +59,7 @@ class Learner(abc.ABC):
 
     @abc.abstractmethod
     def moments(self, state: Any, task: Any, obs: Array) -> tuple[Array, Array, Array, Any]:
-        """The values, their variances, what the return adds to those, and the degrees of freedom."""
+        """The values, their variances, what a return adds to those, and the degrees of freedom."""
 
     def value(self, state: Any, task: Any, obs: Any) -> Array:
         """One task's values [n] at the states [n, obs_size]. A slot that there is not gets NaN."""
@@ -82,7 +82,7 @@ class Learner(abc.ABC):
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.tasks, *x.shape)), blank)
 
     def checked(self, task: Any, steps: Steps) -> Steps:
-        """With every field as an array of its full shape, and zeros in place of what is not used."""
+        """With every field as an array of its full shape, and zeros for what is not used."""
         obs, after = self.states(steps.obs), self.states(steps.next_obs)
         if obs.ndim != 3 or after.shape != obs.shape or jnp.shape(task) != obs.shape[:1]:
             raise SettingError(

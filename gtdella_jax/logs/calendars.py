@@ -35,8 +35,8 @@ _PLAIN = (
     "%Y %m",
 )
 _BY_ORDER = {"day": ("%d %m %Y", "%d %m %y"), "month": ("%m %d %Y", "%m %d %y")}
-# A spreadsheet counts days from 30 December 1899, and Unix seconds or their fractions from 1970. Each
-# entry is the range that is taken for dates, the count in 1970, and the seconds in one unit.
+# A spreadsheet counts days from 30 December 1899, and Unix seconds or their fractions from 1970.
+# Each entry is the range that is taken for dates, the count in 1970, and the seconds in one unit.
 _SERIAL = [(2e4, 8e4, 25_569, 86_400.0)]
 _UNIX = [(5e8 * x, 4e9 * x, 0, 1 / x) for x in (1, 1e3, 1e6, 1e9)]
 NAMES = ("date", "datetime", "date_time", "ds")

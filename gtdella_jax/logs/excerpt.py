@@ -19,19 +19,23 @@ def capacity(columns: int) -> int:
     return min(_ROWS, _NUMBERS // columns)
 
 
+def rank(task: str) -> tuple[int, str]:
+    """The tasks that rank first are a fair sample, which needs no count in advance."""
+    return zlib.crc32(task.encode(errors="replace")), task
+
+
 class Excerpt:
     """Takes chunks, and keeps the same rows however they were cut."""
 
     def __init__(self) -> None:
         self._kept: dict[str, Rows] = {}
-        self._ranks: dict[str, int] = {}
+        self._ranks: dict[str, tuple] = {}
 
     def passing(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """The chunks, noted on their way through."""
         for chunk in chunks:
-            # The tasks with the lowest hashes are a fair sample that needs no count in advance.
-            ranks = self._ranks | {x: zlib.crc32(x.encode(errors="replace")) for x in chunk.tasks}
-            self._ranks = dict(heapq.nsmallest(TASKS, ranks.items(), key=lambda item: item[::-1]))
+            ranks = self._ranks | {name: rank(name) for name in chunk.tasks}
+            self._ranks = {name: ranks[name] for _, name in heapq.nsmallest(TASKS, ranks.values())}
             most = capacity(chunk.rows.obs.shape[1]) // len(self._ranks)
             kept = {name: rows for name, rows in self._kept.items() if name in self._ranks}
             for name, span in (item for item in chunk.spans() if item[0] in self._ranks):

@@ -1,6 +1,5 @@
 """The rows that a model keeps so that its features can go on learning."""
 
-import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import jax
 import numpy as np
 
 from gtdella_jax.logs import Logs, Rows
-from gtdella_jax.logs.excerpt import TASKS, capacity
+from gtdella_jax.logs.excerpt import TASKS, capacity, rank
 from gtdella_jax.logs.steps import pick
 
 
@@ -63,8 +62,9 @@ class Memory:
     ) -> "Memory":
         """With these tasks' new rows, after their earlier ones were `retained` at these weights."""
         tasks, excerpt = dict(self.tasks), logs.excerpt
-        for name, weight in retained.items():
-            if not weight:
+        # New tasks come last, so that each training holds out the same ones as the one before.
+        for name in sorted(retained, key=rank):
+            if not (weight := retained[name]):
                 tasks.pop(name, None)
             old, new = tasks.get(name), excerpt.get(name)
             if old and new and len(new.reward) == logs.census.tasks[name].visit.rows:
@@ -85,14 +85,12 @@ class Memory:
         return replace(found, gained=self.gained + sum(sizes))
 
     def bounded(self, members: Collection[str]) -> "Memory":
-        """Within its room, which the library's `members` have first, and the longest give up first."""
+        """Within its room. The library's `members` come first, and the longest are cut first."""
         tasks = dict(self.tasks)
         room = capacity(next((own.rows.obs.shape[1] for own in tasks.values()), 1))
         if len(tasks) <= TASKS and self.size <= room:
             return self
-        ranked = sorted(
-            tasks, key=lambda x: (x not in members, zlib.crc32(x.encode(errors="replace")))
-        )
+        ranked = sorted(tasks, key=lambda x: (x not in members, rank(x)))
         for group in (
             [x for x in ranked[:TASKS] if (x in members) == first] for first in (True, False)
         ):

@@ -10,11 +10,13 @@ import json
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gtdella_jax.errors import ModelFileError
 from gtdella_jax.logs import Rows
+from gtdella_jax.logs.steps import pick
 from gtdella_jax.model.memory import Kept, Memory
 from gtdella_jax.network.training import Training
 from gtdella_jax.runtime.atomic import replacing
@@ -72,7 +74,7 @@ def _write(memory: Memory, path: Path) -> str:
         x.rows if has else x.rows._replace(time=0 * x.rows.reward)
         for x, has in zip(kept, timed, strict=True)
     )
-    arrays = {
+    arrays: dict[str, Any] = {
         name: np.concatenate(parts) for name, *parts in zip(Rows._fields, *every, strict=True)
     }
     arrays |= (
@@ -99,7 +101,7 @@ def _write(memory: Memory, path: Path) -> str:
 def _built(header: dict, arrays: dict[str, np.ndarray]) -> Memory:
     rows, tasks, done, training = Rows(*(arrays[name] for name in Rows._fields)), {}, 0, None
     for name, count, whole, timed in header["tasks"]:
-        own = Rows(*(column[done : done + count] for column in rows))
+        own = pick(rows, np.s_[done : done + count])
         tasks[name], done = Kept(own if timed else own._replace(time=None), whole), done + count
     if header["training"]:
         weights = {name[8:]: x for name, x in arrays.items() if name.startswith("weights.")}

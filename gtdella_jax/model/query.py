@@ -187,7 +187,7 @@ def warn_of_strange(count: Any, depth: int = 4) -> None:
     if count:
         warnings.warn(
             f"rows with states unlike any that the model's features were chosen for: {count:,}. "
-            f"Their values are less sure, until an update or a new fit learns features from such rows",
+            f"Their values are less sure, until an update or a new fit learns from such rows",
             Notice,
             stacklevel=depth,
         )

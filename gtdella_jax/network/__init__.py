@@ -2,7 +2,8 @@
 
 A task's weights are the minimiser of the GTD objective under a prior (`solve`), from sums that add
 and fade (`add_rows`). The network is trained through that solve (`loss`, `train`), and between
-trainings the library goes on learning the prior (`contribution`, `prior`). This folder is part of the pure core.
+trainings the library goes on learning the prior (`contribution`, `prior`).
+This folder is part of the pure core.
 """
 
 from gtdella_jax.network.library import Prior, Tally, contribution, prior, stranger

@@ -9,9 +9,9 @@ from gtdella_jax._numerics import nonzero
 from gtdella_jax.network.rounds import Judged, Rounds
 from gtdella_jax.network.windows import OWNERS
 
-_LEVELS = np.float32([0.5, 0.9, 0.99])
-_TAILS = np.float32([2.0, 2.5, 3, 4, 6, 10, 30, 100])
-_REACH = np.float32(special.stdtrit(_TAILS[:, None], 0.5 + _LEVELS / 2))
+_LEVELS = np.array([0.5, 0.9, 0.99], np.float32)
+_TAILS = np.array([2.0, 2.5, 3, 4, 6, 10, 30, 100], np.float32)
+_REACH = special.stdtrit(_TAILS[:, None], 0.5 + _LEVELS / 2).astype(np.float32)
 _NORMAL = float(special.ndtri(0.95) ** 2)
 # Under drift the held-out rows are one stretch of time, which also chose the network. On real logs
 # the stretches that followed had about this many times their squared error.
@@ -42,7 +42,7 @@ def calibrate(rounds: Rounds, best: Judged, freedom: Array) -> tuple[Array, Arra
     doubt = _SAFETY * (gaps * (given > 0)).sum() / nonzero(unseen.sum())
 
     # If values were exact, a return's error would be a discounted sum of independent TD errors.
-    # What its square has beyond that sum's and the doubt, by more than chance, is the features' own.
+    # Whatever clearly exceeds that sum's square and the doubt is the features' own error.
     squares = (tape.returns(values)[places] - found.value) ** 2
     noise = tape.onward(errors**2, tape.discount * jnp.minimum(tape.ratio, 1) ** 2)[places]
     beyond = (squares - doubt * found.doubt) / variance
@@ -56,9 +56,11 @@ def calibrate(rounds: Rounds, best: Judged, freedom: Array) -> tuple[Array, Arra
     hidden = mean((1 - observed) ** 2 * errors[places] ** 2 / variance) / nonzero(
         tape.mean(1 - tape.discount**2)
     )
-    # What the tasks share was itself learned from noisy returns, of which a horizon's rows give one.
+    # What the tasks share was itself learned from noisy returns, one for each horizon of rows.
     sampling = (seen + hidden) * jnp.minimum(freedom * horizon / rows, 1)
-    misfit = jnp.maximum(echo, 0) + hidden + sampling + 1 / (rows**2 * nonzero(mean(variance)))
+    # However alike the rewards were, the next row may differ by as much as their size.
+    unmet = (1 + rounds.level**2) / rows**2 / nonzero(mean(variance))
+    misfit = jnp.maximum(echo, 0) + hidden + sampling + unmet
 
     def quantiles(x: Array) -> Array:
         order = jnp.argsort(x.ravel())
@@ -66,15 +68,15 @@ def calibrate(rounds: Rounds, best: Judged, freedom: Array) -> tuple[Array, Arra
         return x.ravel()[order[jnp.minimum(ranks, x.size - 1)]]
 
     sizes = quantiles(squares / variance) + 1e-12
-    best = jnp.log(sizes[None] / _REACH**2).std(1).argmin()
+    tails = jnp.log(sizes[None] / _REACH**2).std(1).argmin()
     # Every size is matched at the 90% level.
     rest = jnp.maximum(
         quantiles((squares - _NORMAL * doubt * found.doubt) / variance)[1], sizes[1] / 4
     )
-    misfit = jnp.minimum(_NORMAL * misfit, rest + _NORMAL * (hidden + sampling) + 1 / rows**2)
+    misfit = jnp.minimum(_NORMAL * misfit, rest + _NORMAL * (hidden + sampling + unmet))
     variances = jnp.stack([_NORMAL * doubt, misfit, jnp.maximum(rest - misfit, rest / 4)])
     variances *= (
         jnp.where(rounds.drift.found, jnp.float32(_UNDER_DRIFT), 1)
-        / jnp.asarray(_REACH)[best, 1] ** 2
+        / jnp.asarray(_REACH)[tails, 1] ** 2
     )
-    return variances, jnp.asarray(_TAILS)[best]
+    return variances, jnp.asarray(_TAILS)[tails]

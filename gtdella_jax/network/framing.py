@@ -1,7 +1,7 @@
 """What is read off the rows before training: their units, and whether the tasks drift."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -71,7 +71,7 @@ def blank(levels: Sequence[Any], paired: bool = True) -> Network:
 
 
 def sampled(tape: Tape, values: Array) -> Array:
-    """The values at some steps. Multiples of the golden ratio beat against no period of the logs."""
+    """The values at some steps. Multiples of the golden ratio follow no period of the logs."""
     shares = np.float32(np.arange(_SAMPLE) * (5**0.5 - 1) / 2 % 1)
     return values[jnp.minimum((shares * tape.stops[-1]).astype(jnp.int32), tape.stops[-1] - 1)]
 
@@ -110,7 +110,11 @@ def framed(frame: Network, tape: Tape, hosts: Hosts) -> tuple[Network, Tape, Uni
     )
     reward = tape.real * (tape.reward - level * (1 - tape.discount)) / scale
     columns = frame.standardised(tape.obs), reward, tape.discount, tape.ratio
-    return frame, Tape(*(x.astype(jnp.float32) for x in columns), *tape[4:]), Units(level, scale)
+    return (
+        frame,
+        Tape._make([*(x.astype(jnp.float32) for x in columns), *tape[4:]]),
+        Units(level, scale),
+    )
 
 
 def _telling(states: Array, returns: Array, hosts: Hosts) -> Array:

@@ -51,7 +51,7 @@ def block_sums(network: Network, blocks: Blocks, phi: Array) -> tuple[Array, Arr
     # The traces are one product, with the weight that is left between each two steps.
     passed = jnp.pad((discount * jnp.minimum(ratio, 1) * (weight > 0))[:, :-1], ((0, 0), (1, 0)))
     logs, cuts = jnp.cumsum(jnp.log(nonzero(passed)), 1), jnp.cumsum(passed == 0, 1)
-    lag = np.float32(np.subtract.outer(range(BLOCK), range(BLOCK)))[None]
+    lag = np.subtract.outer(range(BLOCK), range(BLOCK)).astype(np.float32)[None]
     kept = jnp.exp(jnp.minimum(logs[:, :, None] - logs[:, None], 0))
     kept = jnp.where((lag >= 0) & (cuts[:, :, None] == cuts[:, None]), kept, 0)
     here = phi[:, :-1]
@@ -113,7 +113,7 @@ def by_window(squares: Array, say: Array) -> Array:
 
 
 def values(network: Network, tape: Tape) -> Array:
-    """Each step's value given all its task's rows. The work grows with the rows, and not the room."""
+    """Each step's value given all its task's rows. Unused room on the tape costs nothing."""
     counts, d = -((tape.starts - tape.stops) // BLOCK), len(network.mean)
     ends, dtype = jnp.cumsum(counts), tape.reward.dtype
 

@@ -17,8 +17,9 @@ from gtdella_jax.network.tape import Blocks, Tape
 from gtdella_jax.network.weights import Weights, freest, network
 
 _STEPS, _HELD_OUT_BATCHES = 100, 12
-# A model with one more path must beat the simpler by this share, which is about the score's own noise.
-_MARGINS = np.float32([0.1, 0.02])
+# The products and the hidden layers must each beat the simpler model by this share. The second is
+# about the score's noise. The first is more, for products are far wrong beyond the logs' range.
+_MARGINS = np.array([0.1, 0.02], np.float32)
 # The targets are λ-returns, with γλ at most this. They have less noise than long returns, and
 # nearly the same mean. Shorter ones did worse, for they teach the network its own errors.
 _REACH = 0.87
@@ -125,7 +126,7 @@ class Rounds:
         return Judged(weights, paths, jnp.zeros_like(self.tape.reward), blank, jnp.int32(0))
 
     def beats(self, new: Judged, old: Judged) -> Array:
-        """Both are set against the same held-out returns, window by window, as the loss would be."""
+        """Both are set against the same held-out returns, window by window, as in the loss."""
         returns, emphasis = self.tape.returns(new.values)[self.places], self._emphasis(new.values)
         log_variance = (new.forecast.log_variance + old.forecast.log_variance) / 2
         say = objective.certainty(log_variance, self.trust, emphasis)
@@ -142,7 +143,7 @@ class Rounds:
         )
 
     def _emphasis(self, values: Array) -> Emphasis:
-        """Under drift the loss is robust, unless the noise comes in jumps, whose mean it would miss.
+        """Under drift the loss is robust, unless noise comes in jumps, whose mean it would miss.
 
         Jumps are the share of the squared TD errors that the products of neighbouring ones lack
         (Barndorff-Nielsen and Shephard, 2004). Four real logs had up to a quarter.
@@ -153,6 +154,6 @@ class Rounds:
         )
         robust = self.drift.found * jnp.clip(4 * smooth / nonzero(whole) - 2, 0, 1)
         # With no discount, as for remaining life, the noise of far-off endings would drown the
-        # states near one. And a new task shows little until it ends, so the shared value matters more.
+        # states near one. And a new task shows little until it ends, so the shared value counts.
         lives = (self.hosts.mean(self.tape.discount.max()) == 1).astype(robust.dtype)
         return Emphasis(0.25 + 0.25 * lives, robust, 1 + 3 * lives)

@@ -142,7 +142,7 @@ def from_moments(moments: td.Moments, square: Array, cross: Array, outer: Array)
     return State(jax.tree.map(lambda x: jnp.stack([x, x]), found), 0 * cross, 0 * cross)
 
 
-def patience(network: Network) -> Array:
+def patience(network: Network) -> Any:
     """For `td.changes.verdict`."""
     return 1 + (td.changes.DRIFTING - 1) * (network.rates.max() > 0)
 

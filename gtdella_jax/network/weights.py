@@ -21,7 +21,7 @@ _PAIRS = 0.5
 
 
 def start(frame: Network, key: Array, step_noise: Any = 0.2) -> Weights:
-    """Random weights. `step_noise` is about a TD error's size, where the returns' deviation is 1."""
+    """Random weights. `step_noise` is about a TD error's size, in deviations of the returns."""
     keys, (waved, inputs, pairs) = iter(jax.random.split(key, 4)), frame.widths
 
     def normal(*shape: int) -> Array:
@@ -35,7 +35,7 @@ def start(frame: Network, key: Array, step_noise: Any = 0.2) -> Weights:
         "frequencies": 0.75 * 2.0**octaves * jnp.exp(0.2 * normal(waved, _WAVES)),
         # Higher waves start quieter, so that they are used only where the returns ask for them.
         "loudness": np.tile(-0.2 * (1 + octaves), (waved, 1)) / _PACE,
-        "first": layer(inputs + 2 * _WAVES * waved, WIDTH, 1),
+        "first": layer(inputs + 2 * _WAVES * waved, WIDTH, 1.0),
         "second": layer(WIDTH, WIDTH, 1.5),
         "head": layer(WIDTH + 2 * inputs, FEATURES, 0.3, pairs).at[:, :2].divide(10),
         # Under a long horizon, one step's error is slight beside the differences in tasks' levels.

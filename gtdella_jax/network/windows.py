@@ -13,7 +13,7 @@ from gtdella_jax.network.tape import BLOCK, Blocks, Tape
 
 # Each window's room in blocks. Lengths are then about log-uniform, in one shape to compile. The
 # first window is left empty, to teach the value of a task with no rows.
-_ROOMS = np.int32([0, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 4, 4, 4, 8, 8, 16])
+_ROOMS = np.array([0, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 4, 4, 4, 8, 8, 16], np.int32)
 _QUERIES = 96
 # The longest window stands for up to this many times its room, by skipping among its older blocks.
 _STRETCH = 4
@@ -21,7 +21,7 @@ _STRETCH = 4
 # Each block's window, its place in that window from the latest, and [window, block] of 0 or 1.
 WINDOW = np.repeat(np.arange(len(_ROOMS), dtype=np.int32), _ROOMS)
 _DEPTH = np.concatenate([np.arange(room, dtype=np.float32) for room in _ROOMS])
-OWNERS = np.float32(np.arange(len(_ROOMS))[:, None] == WINDOW)
+OWNERS = np.eye(len(_ROOMS), dtype=np.float32)[:, WINDOW]
 
 
 class Batch(NamedTuple):

@@ -16,7 +16,7 @@ from jax import Array
 from gtdella_jax._numerics import nonzero, select
 
 # In deviations of a TD error. The first sum decides, and the others date a large change sharply.
-_ALLOWANCES = np.float32([0.15, 0.5, 1.5])
+_ALLOWANCES = np.array([0.15, 0.5, 1.5], np.float32)
 # No few rows can decide, however wild. And independent errors pass the threshold once in 10⁸ rows.
 _LARGEST, THRESHOLD = 3.0, 60.0
 # Tasks that drift have long runs of errors, and fade anyway, so they need this many times as much.
