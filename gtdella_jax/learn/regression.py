@@ -84,16 +84,19 @@ def regressed(
     tasks = _Tasks(names, scores, grams * (weights / weights.mean())[:, None, None])
 
     best, scales = tasks.fitted(_with_terms(blank, [], 1), _RIDGES[1]), blank.all_scales(names)
-    while fits := [
-        tasks.fitted(_with_terms(blank, [*best.descriptors.scales, scale], degree), ridge)
-        for scale, degree, ridge in itertools.product(scales, (1, 2, 3), _RIDGES)
-        if scale not in best.descriptors.scales
-    ]:
-        found = min(fits, key=lambda fit: fit.sizes.mean())
-        gains = best.sizes - found.sizes
-        if gains.mean() <= _EVIDENCE * gains.std(ddof=1) / np.sqrt(len(gains)):
-            break
-        best = found
+    # Two descriptors may tell only together, so the search goes on for a step that shows no gain.
+    latest = best
+    while len(latest.descriptors.scales) < len(best.descriptors.scales) + 2 and (
+        fits := [
+            tasks.fitted(_with_terms(blank, [*latest.descriptors.scales, scale], degree), ridge)
+            for scale, degree, ridge in itertools.product(scales, (1, 2, 3), _RIDGES)
+            if scale not in latest.descriptors.scales
+        ]
+    ):
+        latest = min(fits, key=lambda fit: fit.sizes.mean())
+        gains = best.sizes - latest.sizes
+        if gains.mean() > _EVIDENCE * gains.std(ddof=1) / np.sqrt(len(gains)):
+            best = latest
     if not best.descriptors.scales:
         return blank
 

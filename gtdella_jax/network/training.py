@@ -27,7 +27,7 @@ _LINEAR_PACE = 3.0
 # The whole network's values scatter about as if it had this many free numbers.
 _FREEDOM = 80
 # Training is due when the memory has gained this share, or has doubled while it is very small.
-_GROWTH, _FEW_ROWS = 0.2, 500
+_GROWTH, _FEW_ROWS = 0.5, 500
 
 
 class Training(NamedTuple):

@@ -23,6 +23,9 @@ _HYPOTHESES = (*[(0.02, 1.0)] * 3, (0.66, 1.0), (0.14, 4.0), (0.14, 0.25), (5.0,
 _STRANGERS = 3
 # For intervals, a task's own noise shape has half the weight at this many independent rows.
 _SANDWICH_ROWS = 20
+# Short training tasks hide how much tasks differ: slow chains of 200 rows hid over half the
+# variance, or this many times the library's own uncertainty. Intervals allow for it, to a limit.
+_HIDDEN, _MOST_HIDDEN = 8.0, 2.0
 # The library's TD errors count as this many of a task's rows, as for the noise's variance.
 LIBRARY_ROWS = 8
 # Its mean counts as this many, a few horizons, since one transient says little of a task's level.
@@ -154,7 +157,9 @@ def _covariance(prior: Prior, task: Evidence, seen: View, mixture: _Mixture) -> 
         noise = sandwich(gain, noise_covariance(robust, jnp.maximum(variance, least)))
         return unexplained + noise + jnp.outer(offset - mean, offset - mean)
 
-    more = jnp.zeros_like(mixture.spreads).at[-1].set(mixture.sparse_spread)
+    known = (prior.loadings**2).sum() + jnp.trace(prior.residual)
+    hidden = jnp.minimum(_HIDDEN * jnp.trace(prior.uncertainty) / nonzero(known), _MOST_HIDDEN)
+    more = (hidden * mixture.spreads).at[-1].add((1 + hidden) * mixture.sparse_spread)
     each = jax.vmap(under)(mixture.spreads, mixture.variances, mixture.offsets, more)
     return sandwich(seen.frame.to_theta, jnp.tensordot(mixture.weights, each, 1))
 
