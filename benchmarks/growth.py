@@ -6,6 +6,7 @@ python -m benchmarks.growth [CASE ...]
 import argparse
 import functools
 import tempfile
+import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import gtdella_jax as gj
 from benchmarks import transfer
 from benchmarks.common import as_logs, planted
 from benchmarks.families import SCENARIOS
+from benchmarks.learned import drifting
 from benchmarks.timing import alone, machine, peak_gb, timed
 
 
@@ -49,6 +51,22 @@ def many(method: str) -> str:
             f"{1e3 * fit.seconds / count:.2f} ms a task, update {1e3 * update.seconds:.1f} ms"
         )
     return f"`{method}`, d = 16: fit of 1,000 tasks; of 10,000 | {'; '.join(cells)}"
+
+
+def daily() -> str:
+    """An update of 24 rows for each of 20 tasks, which is too little to train the network."""
+    data, cells = drifting(10_000, 74, 4), []
+    day = as_logs(*(part[:20, 50:] for part in data))
+    for count in (1000, 10_000):
+        model = gj.fit(as_logs(*(part[:count, :50] for part in data)), "network")
+        update = timed(functools.partial(gj.update, model, day), 20)
+        tracemalloc.start()
+        gj.update(model, day)
+        cells.append(
+            f"{1e3 * update.seconds:.0f} ms, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB"
+        )
+        tracemalloc.stop()
+    return f"A day's update of 20 tasks on a network, among 1,000; 10,000 | {'; '.join(cells)}"
 
 
 def long(rows: int) -> str:
@@ -91,6 +109,7 @@ def float32(name: str) -> str:
 CASES: dict[str, list[Callable[[], str]]] = {
     "wide": [wide],
     "many": [functools.partial(many, method) for method in ("shrinkage", "paper")],
+    "daily": [daily],
     "long": [functools.partial(long, rows) for rows in (10**7, 10**8)],
     "reading": [functools.partial(reading, rows) for rows in (10**6, 10**7)],
     "float32": [functools.partial(float32, name) for name in ("sparse", "mountain car")],

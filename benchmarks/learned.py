@@ -18,10 +18,10 @@ from gtdella_jax.bench.domains import DOMAINS
 from gtdella_jax.bench.domains.trial import Sizes
 from gtdella_jax.bench.methods import neural, ours
 from gtdella_jax.features.base import apply
-from gtdella_jax.learn.features import bounds
-from gtdella_jax.learn.training import choice, loop, weights
-from gtdella_jax.learn.training.tape import Tape
-from gtdella_jax.learn.training.windows import Windows
+from gtdella_jax.learn.training import frame_for, padded_steps, taped
+from gtdella_jax.network import descent, framing, weights, windows
+from gtdella_jax.runtime.compiling import compiled_over_rows
+from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.threads import serial_blas
 
 
@@ -100,30 +100,41 @@ def newcomer() -> Iterator[Row]:
 @serial_blas()
 def training() -> Iterator[Row]:
     logs = as_logs(*drifting(30, 2000, 4))
-    tape = Tape.of(logs.excerpt)
-    frame = dataclasses.replace(choice.framed(logs, tape, np.array(bounds(logs))), rates=np.ones(2))
-    windows, targets = Windows(tape, 0.0, 4, True, 0), tape.returns(0 * tape.reward)
-    batches = [jax.tree.map(np.float32, windows.draw(targets, tape.stops)) for _ in range(100)]
-    start, settings = weights.start(4, 4, 0), np.float32([5e-3, 0.98, 0, 0, 1])
+    rows, key = padded_steps(list(logs.excerpt.values()), Team()), jax.random.key(0)
+    emphasis = core.Emphasis(certain=0.25, robust=0.0, newcomer=1.0)
 
-    def train() -> object:
-        state = loop._State(start, start, loop._begin(start))
-        return functools.reduce(
-            lambda now, batch: loop._step(now, frame, batch, settings), batches, state
-        )
+    def prepared() -> tuple:
+        frame, tape, _ = framing.framed(frame_for(logs), taped(*rows), framing.Hosts())
+        targets = tape.returns(0 * tape.reward)
+
+        def batch(key: jax.Array) -> core.Batch:
+            blocks, at = windows.draw(tape, key, tape.stops, jnp.bool_(True))
+            return core.Batch(blocks, tape.obs[at], targets[at], 1.0 * tape.real[at])
+
+        frame = dataclasses.replace(frame, rates=jnp.ones(2))
+        return frame, weights.start(frame, key), jax.vmap(batch)(jax.random.split(key, 100))
+
+    @compiled_over_rows
+    def train(frame: gj.features.Network, start: dict, batches: core.Batch) -> tuple:
+        def step(now: descent.Descent, batch: core.Batch) -> tuple:
+            loss, slopes = jax.value_and_grad(
+                lambda own: core.loss(weights.network(frame, own), batch, emphasis)
+            )(now.weights)
+            return descent.step(now, slopes, descent.STEP_SIZE, 0.1), loss
+
+        return jax.lax.scan(step, descent.init(start), batches)
 
     with jax.enable_x64(False):
-        frame = jax.device_put(frame)
-        row = versus("Training the network, 100 steps, float32", timed(train))
-        first = jax.jit(core.loss)(
-            weights.network(frame, start), batches[0], core.Emphasis(*settings[2:])
-        )
+        frame, start, batches = jax.jit(prepared)()
+        found = timed(lambda: train(frame, start, batches))
+    row, first = versus("Training the network, 100 steps, float32", found), found.result[1][0]
     if installed("torch"):
         import torch
 
         from benchmarks.torch_peer import Trainer
 
-        tensors = jax.tree.map(torch.tensor, batches)
+        start, batches = jax.device_get((start, batches))
+        tensors = [jax.tree.map(torch.tensor, take(batches, i)) for i in range(100)]
         theirs = timed(lambda: list(map(Trainer(start).step, tensors)))
         yield row("PyTorch, eager", theirs, f"first losses {gap(first, theirs.result[0])}")
 

@@ -118,8 +118,9 @@ def backtest(log: Log, seed: int) -> Iterator[dict]:
                 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def parsed(doc: str) -> tuple[Log, argparse.Namespace]:
+    """The log that the command line names, and the other arguments."""
+    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
     parser.add_argument("file")
     for name in ("task", "obs", "reward", "time"):
         parser.add_argument(f"--{name}", required=True)
@@ -129,8 +130,11 @@ def main() -> None:
     obs = args.obs.split(",")
     table = pd.read_csv(args.file, usecols={args.task, args.time, args.reward, *obs}).dropna()
     table = table.sort_values([args.task, args.time], ignore_index=True)
-    log = Log(table, args.task, args.time, obs, args.reward, args.gamma)
+    return Log(table, args.task, args.time, obs, args.reward, args.gamma), args
 
+
+def main() -> None:
+    log, args = parsed(__doc__)
     found = pd.DataFrame(line for seed in range(args.seeds) for line in backtest(log, seed))
     logs = np.log(found[["ours", "constant", "plain", "relative"]]).groupby(found.rows).mean()
     ratios = logs.ours - logs[["plain", "relative"]].min(axis=1)

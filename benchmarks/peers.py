@@ -45,7 +45,10 @@ def network_features(network: Any, obs: np.ndarray) -> np.ndarray:
     for layer in (network.first, network.second):
         x = x @ layer[:-1] + layer[-1]
         x /= 1 + np.exp(-x)
-    out = np.hstack([x, squashed, inputs]) @ network.head[:-1] + network.head[-1]
+    left, right = (
+        inputs[:, network.waved[i].astype(int)] for i in np.triu_indices(len(network.waved))
+    )
+    out = np.hstack([x, squashed, inputs, left * right]) @ network.head[:-1] + network.head[-1]
     out[:, 0], out[:, 1] = network.gains[0] * out[:, 0], network.gains[1]
     return out
 

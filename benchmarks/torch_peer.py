@@ -5,7 +5,10 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-MATRICES = ("first", "second", "head")
+from gtdella_jax.network.weights import MATRICES
+from gtdella_jax.network.windows import OWNERS, WINDOW
+
+_OWNERS, _WINDOW = torch.tensor(OWNERS), torch.tensor(WINDOW)
 
 
 class Trainer:
@@ -44,15 +47,17 @@ class Trainer:
         x = torch.cat([squashed, loudness * phases.sin(), loudness * phases.cos()], -1)
         for layer in (w["first"], w["second"]):
             x = functional.silu(functional.linear(x, layer[:-1].T, layer[-1]))
-        out = functional.linear(
-            torch.cat([x, squashed, inputs], -1), w["head"][:-1].T, w["head"][-1]
-        )
+        left, right = (inputs[..., i] for i in torch.triu_indices(*[inputs.shape[-1]] * 2))
+        x = torch.cat([x, squashed, inputs, 0.5 * left * right], -1)
+        out = functional.linear(x, w["head"][:-1].T, w["head"][-1])
         value, spread, rest = out.split([1, 1, 30], -1)
-        return torch.cat([gains[0] * value, gains[1].expand_as(value), rest], -1), spread[..., 0]
+        return torch.cat(
+            [gains[0] * value, gains[1].expand_as(value), gains[2] * rest], -1
+        ), spread[..., 0]
 
     def _loss(self, batch: Any) -> torch.Tensor:
-        w, (inputs, reward, discount, _, weight) = self.weights, batch.blocks
-        both, real, eye = self._outputs(inputs)[0], weight > 0, torch.eye(32)
+        w, (inputs, reward, discount, _, weight, ages) = self.weights, batch.blocks
+        (both, spreads), real, eye = self._outputs(inputs), weight > 0, torch.eye(32)
         phi, lag = both[:, :-1], (torch.arange(32)[:, None] - torch.arange(32)).clamp(0)
         # The traces as one product, which suits PyTorch far better than a loop does.
         passed = (
@@ -60,16 +65,13 @@ class Trainer:
         )
         kept = (passed[:, :, None] - passed[:, None]).clamp(max=0).exp().float().tril()
         traces = (kept * (5 * w["trace_decay"]).sigmoid() ** lag) @ phi
-        fading = (-batch.ages[..., None] * (5 * w["rates"]).exp()).exp() @ (
-            5 * w["shares"]
-        ).softmax(0)
+        fading = (-ages[..., None] * (5 * w["rates"]).exp()).exp() @ (5 * w["shares"]).softmax(0)
         say, terms = (
             (weight * fading)[..., None],
             torch.cat([phi - discount[..., None] * both[:, 1:], reward[..., None]], -1),
         )
         equations, gram = (
-            torch.tensordot(batch.owners, (say * x).mT @ y, 1)
-            for x, y in ((traces, terms), (phi, phi))
+            torch.tensordot(_OWNERS, (say * x).mT @ y, 1) for x, y in ((traces, terms), (phi, phi))
         )
         mean = eye[0] / (5 * w["gains"][0]).exp()
         a, b = equations[..., :-1], equations[..., -1]
@@ -81,8 +83,14 @@ class Trainer:
         codes = torch.cholesky_solve(
             normal[..., -1:], torch.linalg.cholesky(normal[..., :-1] + eye)
         )
+        thetas, (usual_error, usual_rows) = mean + codes[..., 0], (5 * w["usual"]).exp()
+        errors = ((terms[..., :-1] @ thetas[_WINDOW, :, None])[..., 0] - terms[..., -1]).detach()
+        errors = errors**2 * (-spreads[:, :-1]).exp() / usual_error
+        total, rows = (_OWNERS @ (say[..., 0].detach() * x).sum(1) for x in (errors, 1))
         asked, spread = self._outputs(batch.queries)
-        squares = ((asked @ (mean[:, None] + codes))[..., 0] - batch.returns) ** 2 + 1e-3
-        errors = (batch.counted * squares).sum(1) / batch.counted.sum(1).clamp(1) + 1e-3
+        spread = spread + ((total + 8 + usual_rows) / (rows + 8 + usual_rows)).log()[:, None]
+        squares = ((asked @ thetas[..., None])[..., 0] - batch.returns) ** 2 + 1e-3
+        say = (batch.counted * (-0.25 * spread).exp()).detach()
+        say = say / (say * spread.detach().exp()).mean()
         surprise = batch.counted * (squares.detach() * (-spread).exp() + spread)
-        return ((batch.counted.mean(1) * errors.log()).mean() + 0.1 * surprise.mean()) / 2
+        return ((say * squares).mean() + 0.1 * surprise.mean()) / 2

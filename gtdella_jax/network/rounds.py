@@ -17,9 +17,9 @@ from gtdella_jax.network.tape import Blocks, Tape
 from gtdella_jax.network.weights import Weights, freest, network
 
 _STEPS, _HELD_OUT_BATCHES = 100, 12
-# The products and the hidden layers must each beat the simpler model by this share. The second is
-# about the score's noise. The first is more, for products are far wrong beyond the logs' range.
-_MARGINS = np.array([0.1, 0.02], np.float32)
+# A gain is clear if it is this share of the score, which is about the score's own noise. The
+# columns' products must gain more, for they are far wrong beyond the logs' range.
+_MARGIN, _PRODUCTS_MARGIN = 0.02, 0.1
 # The targets are λ-returns, with γλ at most this. They have less noise than long returns, and
 # nearly the same mean. Shorter ones did worse, for they teach the network its own errors.
 _REACH = 0.87
@@ -125,8 +125,11 @@ class Rounds:
         blank = Forecast(*[jnp.zeros_like(self.trust)] * 3)
         return Judged(weights, paths, jnp.zeros_like(self.tape.reward), blank, jnp.int32(0))
 
-    def beats(self, new: Judged, old: Judged) -> Array:
-        """Both are set against the same held-out returns, window by window, as in the loss."""
+    def beats(self, new: Judged, old: Judged, clearly: Array) -> Array:
+        """Both are set against the same held-out returns, window by window, as in the loss.
+
+        A model with another path must win `clearly` in any case.
+        """
         returns, emphasis = self.tape.returns(new.values)[self.places], self._emphasis(new.values)
         log_variance = (new.forecast.log_variance + old.forecast.log_variance) / 2
         say = objective.certainty(log_variance, self.trust, emphasis)
@@ -138,9 +141,9 @@ class Rounds:
         gain, size = self.hosts.mean(
             ((weight * (theirs**power - ours**power)).sum() / power, (weight * theirs**power).sum())
         )
-        return (gain > (_MARGINS * (new.paths != old.paths)).max() * size) | (
-            self.hosts.mean(jnp.abs(old.values).max()) == 0
-        )
+        opened = new.paths != old.paths
+        margin = jnp.where(opened[0], _PRODUCTS_MARGIN, _MARGIN * (opened[1] | clearly))
+        return (gain > margin * size) | (self.hosts.mean(jnp.abs(old.values).max()) == 0)
 
     def _emphasis(self, values: Array) -> Emphasis:
         """Under drift the loss is robust, unless noise comes in jumps, whose mean it would miss.

@@ -27,7 +27,7 @@ _LINEAR_PACE = 3.0
 # The whole network's values scatter about as if it had this many free numbers.
 _FREEDOM = 80
 # Training is due when the memory has gained this share, or has doubled while it is very small.
-_GROWTH, _FEW_ROWS = 0.5, 500
+_GROWTH, _FEW_ROWS = 0.2, 500
 
 
 class Training(NamedTuple):
@@ -110,6 +110,9 @@ def _stage(rounds: Rounds, number: Array, start: Judged, fresh: Array) -> Judged
     # A training that goes on from an earlier one begins at the stage that that one had reached.
     passed = (start.paths & (number < jnp.arange(1, 3))).any()
 
+    # Under drift, slight gains on one held-out stretch do not last.
+    clearly = ~fresh | rounds.drift.found
+
     def goes_on(carry: tuple) -> Array:
         *_, best, done = carry
         found = best.round * (best.paths == paths).all() * (done > 0)
@@ -126,7 +129,7 @@ def _stage(rounds: Rounds, number: Array, start: Judged, fresh: Array) -> Judged
         sizes *= jnp.where(paths[1], 1, jnp.float32(_LINEAR_PACE))
         now = rounds.trained(now, paths, values, stops, sizes, 100 * number + done)
         new = rounds.judged(now.average, paths, searching * (done + 1))
-        return now, new.values, select(~searching | rounds.beats(new, best), new, best), done + 1
+        return now, new.values, select(~searching | rounds.beats(new, best, clearly), new, best), done + 1
 
     carry = descent.init(start.weights), start.values, start, jnp.int32(0)
     return jax.lax.while_loop(goes_on, advance, carry)[2]
