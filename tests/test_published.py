@@ -83,7 +83,7 @@ def test_states_unlike_the_first_logs_get_wider_intervals_and_are_counted():
     obs = np.column_stack([rng.random(400), rng.choice([0.21, 0.5], 400)])
     logs = gj.from_arrays(task=np.arange(400) // 100, obs=obs, reward=obs.sum(1), gamma=0.5)
     model = gj.fit(logs, gj.features.RBF(2, low=(0, 0), high=(1, 1)))
-    with pytest.warns(gj.Notice, match="first logs: 2"):
+    with pytest.warns(gj.Notice, match="chosen for: 2"):
         _, low, high = gj.interval(model, 0, [[1, 0.5], [5, 0.5], [1, 0.4], [np.nan, 0.5]])
     assert (high - low)[1] > (high - low)[2] > 2 * (high - low)[0]
     assert np.isnan(low[3])

@@ -79,7 +79,7 @@ gj.save_model(gj.update(model, read("more"), across_hosts=True), f"identity{host
 # Each host sees one half of the states.
 x, task = np.random.default_rng(host).uniform(host - 1, host, 1200), np.arange(1200) // 200
 half = lambda first: gj.from_arrays(task=first + task, obs=x, reward=abs(x), next_obs=x, gamma=0)
-gj.network.rounds._STEPS = 20
+gj.network.rounds._STEPS = 50
 trained = gj.fit(half(6 * host), "network", across_hosts=True)
 gj.save_model(gj.update(trained, half(20 + 6 * host), across_hosts=True), f"network{host}.npz")
 try:

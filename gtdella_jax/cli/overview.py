@@ -8,6 +8,7 @@ from gtdella_jax.logs import Logs
 from gtdella_jax.logs.names import figure
 from gtdella_jax.logs.roles import listed
 from gtdella_jax.model import Model, TaskSummary, summary
+from gtdella_jax.model.memory_file import places
 from gtdella_jax.model.predictions import columns
 from gtdella_jax.model.summary import CONCERNS
 
@@ -80,6 +81,8 @@ def show_model(
         say(used_descriptors(model))
     show_dropped(logs)
     say(f"Features: {model.features} (d = {model.d}). Method: {model.method.label}. Model: {path}")
+    if model.memory and model.memory.tasks:
+        say(f"Rows kept for later updates, which are not for sharing: {places(path)[0].name}")
 
 
 def used_descriptors(model: Model) -> str:

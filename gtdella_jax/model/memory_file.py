@@ -90,7 +90,7 @@ def _write(memory: Memory, path: Path) -> str:
         ],
         "words": [[j, list(texts.items())] for j, texts in memory.words.items()],
         "gained": memory.gained,
-        "training": training and [np.asarray(training.paths).tolist(), float(training.begun)],
+        "training": training and [np.asarray(x).tolist() for x in training[1:]],
     }
     header["identity"] = identity = digest((header, arrays)).hex()
     with replacing(path, private=True) as file:
@@ -105,8 +105,8 @@ def _built(header: dict, arrays: dict[str, np.ndarray]) -> Memory:
         tasks[name], done = Kept(own if timed else own._replace(time=None), whole), done + count
     if header["training"]:
         weights = {name[8:]: x for name, x in arrays.items() if name.startswith("weights.")}
-        paths, begun = header["training"]
-        training = Training(weights, np.array(paths), np.float32(begun))  # type: ignore[arg-type]
+        paths, *age = header["training"]
+        training = Training(weights, np.array(paths), *np.array(age, np.float32))  # type: ignore[arg-type]
     return Memory(
         tasks, {j: dict(texts) for j, texts in header["words"]}, header["gained"], training
     )

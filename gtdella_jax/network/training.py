@@ -37,11 +37,13 @@ class Training(NamedTuple):
         weights: The best before settling, so they have never seen a row that will be held out.
         paths: Which of their paths are open.
         begun: The rows on which they last started from scratch; 0 if they are to do so now.
+        resumed: How many trainings have gone on from there.
     """
 
     weights: parameters.Weights
     paths: Array
     begun: Array
+    resumed: Array
 
 
 def is_due(gained: Any, trained_on: Any) -> Any:
@@ -52,7 +54,9 @@ def is_due(gained: Any, trained_on: Any) -> Any:
 def untrained(frame: Network) -> Training:
     """To start from scratch."""
     shapes = jax.eval_shape(lambda: parameters.start(frame, jax.random.key(0)))
-    return Training(jax.tree.map(jnp.zeros_like, shapes), jnp.zeros(2, bool), jnp.float32(0))
+    return Training(
+        jax.tree.map(jnp.zeros_like, shapes), jnp.zeros(2, bool), *jnp.zeros(2, jnp.float32)
+    )
 
 
 def train(
@@ -69,8 +73,8 @@ def train(
     frame, tape, (level, scale) = framing.framed(frame, tape, hosts)
     rounds = Rounds.on(frame, tape, level / scale, key, step_size, hosts)
     rows = hosts.mean(tape.real.sum(dtype=jnp.float32))
-    # A small network loses the power to learn, so it starts afresh whenever the rows have doubled.
-    fresh = rows >= 2 * earlier.begun
+    # A small network loses the power to learn, so it starts afresh once half the rows are new.
+    fresh = (rows >= 2 * earlier.begun) | ((1 + _GROWTH) ** (earlier.resumed + 1) >= 2)
     random = parameters.start(frame, key, jnp.sqrt(hosts.mean(tape.mean(tape.reward**2))))
     # Under drift, one held-out stretch often preferred a simpler model on real logs, and wrongly.
     paths = jnp.where(rounds.drift.found, jnp.array([False, True]), earlier.paths & ~fresh)
@@ -96,9 +100,8 @@ def train(
         variances=scale**2 * variances,
         tails=tails.astype(scale.dtype),
     )
-    return network, Training(
-        searched.weights, searched.paths, jnp.where(fresh, rows, earlier.begun)
-    )
+    age = select(fresh, (rows, 0 * rows), (earlier.begun, earlier.resumed + 1))
+    return network, Training(searched.weights, searched.paths, *age)
 
 
 def _stage(rounds: Rounds, number: Array, start: Judged, fresh: Array) -> Judged:
@@ -129,7 +132,12 @@ def _stage(rounds: Rounds, number: Array, start: Judged, fresh: Array) -> Judged
         sizes *= jnp.where(paths[1], 1, jnp.float32(_LINEAR_PACE))
         now = rounds.trained(now, paths, values, stops, sizes, 100 * number + done)
         new = rounds.judged(now.average, paths, searching * (done + 1))
-        return now, new.values, select(~searching | rounds.beats(new, best, clearly), new, best), done + 1
+        return (
+            now,
+            new.values,
+            select(~searching | rounds.beats(new, best, clearly), new, best),
+            done + 1,
+        )
 
     carry = descent.init(start.weights), start.values, start, jnp.int32(0)
     return jax.lax.while_loop(goes_on, advance, carry)[2]

@@ -23,9 +23,9 @@ _HYPOTHESES = (*[(0.02, 1.0)] * 3, (0.66, 1.0), (0.14, 4.0), (0.14, 0.25), (5.0,
 _STRANGERS = 3
 # For intervals, a task's own noise shape has half the weight at this many independent rows.
 _SANDWICH_ROWS = 20
-# Short training tasks hide how much tasks differ: slow chains of 200 rows hid over half the
-# variance, or this many times the library's own uncertainty. Intervals allow for it, to a limit.
-_HIDDEN, _MOST_HIDDEN = 8.0, 2.0
+# Short training tasks hide how much tasks differ. Slow chains of 200 rows hid half the variance,
+# when the library's own uncertainty was this share of it. Intervals allow for that, up to a limit.
+_HIDING, _MOST_HIDDEN = 0.1, 2.0
 # The library's TD errors count as this many of a task's rows, as for the noise's variance.
 LIBRARY_ROWS = 8
 # Its mean counts as this many, a few horizons, since one transient says little of a task's level.
@@ -158,7 +158,9 @@ def _covariance(prior: Prior, task: Evidence, seen: View, mixture: _Mixture) -> 
         return unexplained + noise + jnp.outer(offset - mean, offset - mean)
 
     known = (prior.loadings**2).sum() + jnp.trace(prior.residual)
-    hidden = jnp.minimum(_HIDDEN * jnp.trace(prior.uncertainty) / nonzero(known), _MOST_HIDDEN)
+    hidden = (
+        jnp.minimum(jnp.trace(prior.uncertainty) / nonzero(_HIDING * known), _MOST_HIDDEN**0.5) ** 2
+    )
     more = (hidden * mixture.spreads).at[-1].add((1 + hidden) * mixture.sparse_spread)
     each = jax.vmap(under)(mixture.spreads, mixture.variances, mixture.offsets, more)
     return sandwich(seen.frame.to_theta, jnp.tensordot(mixture.weights, each, 1))
