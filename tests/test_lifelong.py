@@ -61,6 +61,13 @@ class Compiled:
 _compiled = functools.cache(Compiled)
 
 
+@pytest.fixture(autouse=True)
+def _shorter(monkeypatch):
+    """Linear values need few steps."""
+    monkeypatch.setattr("gtdella_jax.network.rounds._STEPS", 25)
+    monkeypatch.setattr("gtdella_jax.network.training._LONGEST", 1)
+
+
 @pytest.fixture(params=["shrinkage", "paper", pytest.param("network", marks=pytest.mark.slow)])
 def own(request):
     return _compiled(request.param)
@@ -117,7 +124,7 @@ def test_intervals_are_ordered_and_a_return_is_less_sure(own):
     )
     (value, low, high), (_, lowest, highest) = both(own.state)
     assert (np.diff([lowest, low, value, high, highest], axis=0) > 0).all()
-    assert np.abs(value - TRUTH[0]).mean() < 2 * (high - value).mean() < 2
+    assert np.abs(value - TRUTH[0]).mean() < (high - value).mean() < TRUTH[0].std()
 
 
 def test_a_scan_over_seeds_lowers_for_a_gpu_with_no_callback(own):

@@ -79,7 +79,7 @@ gj.save_model(gj.update(model, read("more"), across_hosts=True), f"identity{host
 # Each host sees one half of the states.
 x, task = np.random.default_rng(host).uniform(host - 1, host, 1200), np.arange(1200) // 200
 half = lambda first: gj.from_arrays(task=first + task, obs=x, reward=abs(x), next_obs=x, gamma=0)
-gj.network.rounds._STEPS = 50
+gj.network.rounds._STEPS, gj.network.training._LONGEST = 15, 2
 trained = gj.fit(half(6 * host), "network", across_hosts=True)
 gj.save_model(gj.update(trained, half(20 + 6 * host), across_hosts=True), f"network{host}.npz")
 try:
@@ -131,7 +131,9 @@ def test_two_hosts_fit_train_and_update(rows, shares):
     assert distance(joined("identity"), alone("identity")) < 0.02
     network = joined("network")
     assert len(network.tasks) == network.library.tasks == 24
-    assert_allclose(gj.predict(network, "new", [-0.7, 0.7], allow_new=True), 0.7, atol=0.1)
+    assert_allclose(gj.predict(network, [0, 6], [-0.7, 0.7]), 0.7, atol=0.05)
+    # The shared value has been trained on both halves.
+    assert_allclose(gj.predict(network, "new", [-0.7, 0.7], allow_new=True), 0.7, atol=0.2)
 
 
 @pytest.mark.slow

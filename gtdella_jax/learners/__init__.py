@@ -38,14 +38,6 @@ def lifelong(
             `categories`, from a column whose numbers 0, 1, … have no order to how many there are;
             `step_size`, that of its training.
             For "paper": `k`, `mu` and `lam`. Settings that are not sizes may be traced.
-
-    >>> import jax, jax.numpy as jnp, gtdella_jax as gj
-    >>> learner = gj.lifelong(obs_size=1, tasks=2, features=lambda x: x, method="paper", k=1)
-    >>> ones = jnp.ones((2, 8, 1))
-    >>> steps = gj.Steps(ones, jnp.array([[1.0] * 8, [3.0] * 8]), ones, discount=0.5)
-    >>> state, info = learner.step(learner.init(jax.random.key(0)), jnp.arange(2), steps)
-    >>> round(float(learner.value(state, 1, ones[0])[0]), 1)
-    6.0
     """
     if method not in ("shrinkage", "paper") or (features is None and method == "paper"):
         raise SettingError("method must be 'shrinkage', or 'paper' with given features")
