@@ -17,7 +17,7 @@ from gtdella_jax.network.tape import Blocks, Tape
 from gtdella_jax.network.weights import Weights, freest, network
 
 _STEPS, _HELD_OUT_BATCHES = 100, 12
-# A gain is clear if it is this share of the score, which is about the score's own noise. The
+# A gain counts if it is this share of the score, which is about the score's own noise. The
 # columns' products must gain more, for they are far wrong beyond the logs' range.
 _MARGIN, _PRODUCTS_MARGIN = 0.02, 0.1
 # The targets are λ-returns, with γλ at most this. They have less noise than long returns, and
@@ -125,11 +125,8 @@ class Rounds:
         blank = Forecast(*[jnp.zeros_like(self.trust)] * 3)
         return Judged(weights, paths, jnp.zeros_like(self.tape.reward), blank, jnp.int32(0))
 
-    def beats(self, new: Judged, old: Judged, clearly: Array) -> Array:
-        """Both are set against the same held-out returns, window by window, as in the loss.
-
-        A model with another path must win `clearly` in any case.
-        """
+    def beats(self, new: Judged, old: Judged) -> Array:
+        """Both are set against the same held-out returns, window by window, as in the loss."""
         returns, emphasis = self.tape.returns(new.values)[self.places], self._emphasis(new.values)
         log_variance = (new.forecast.log_variance + old.forecast.log_variance) / 2
         say = objective.certainty(log_variance, self.trust, emphasis)
@@ -141,8 +138,7 @@ class Rounds:
         gain, size = self.hosts.mean(
             ((weight * (theirs**power - ours**power)).sum() / power, (weight * theirs**power).sum())
         )
-        opened = new.paths != old.paths
-        margin = jnp.where(opened[0], _PRODUCTS_MARGIN, _MARGIN * (opened[1] | clearly))
+        margin = jnp.where(new.paths[0] != old.paths[0], _PRODUCTS_MARGIN, _MARGIN)
         return (gain > margin * size) | (self.hosts.mean(jnp.abs(old.values).max()) == 0)
 
     def _emphasis(self, values: Array) -> Emphasis:

@@ -113,9 +113,6 @@ def _stage(rounds: Rounds, number: Array, start: Judged, fresh: Array) -> Judged
     # A training that goes on from an earlier one begins at the stage that that one had reached.
     passed = (start.paths & (number < jnp.arange(1, 3))).any()
 
-    # Under drift, slight gains on one held-out stretch do not last.
-    clearly = ~fresh | rounds.drift.found
-
     def goes_on(carry: tuple) -> Array:
         *_, best, done = carry
         found = best.round * (best.paths == paths).all() * (done > 0)
@@ -135,7 +132,7 @@ def _stage(rounds: Rounds, number: Array, start: Judged, fresh: Array) -> Judged
         return (
             now,
             new.values,
-            select(~searching | rounds.beats(new, best, clearly), new, best),
+            select(~searching | rounds.beats(new, best), new, best),
             done + 1,
         )
 
