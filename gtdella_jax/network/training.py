@@ -109,7 +109,9 @@ def _stage(rounds: Rounds, number: Array, start: Judged, fresh: Array) -> Judged
     searching, settling = (number == 1) | (number == 2), number == 3
     paths = start.paths | (number == jnp.arange(1, 3))
     stops = jnp.where(settling, rounds.tape.stops, rounds.tape.cuts)
-    length = jnp.where(settling, jnp.maximum(2, start.round // 2), jnp.where(fresh, _LINEAR, 1))
+    # Steady tasks gain from a slow fall in the step size. Under drift it would fit the past.
+    settle = jnp.where(rounds.drift.found, jnp.maximum(2, start.round // 2), 2 + 2 * start.round)
+    length = jnp.where(settling, jnp.minimum(settle, _LONGEST), jnp.where(fresh, _LINEAR, 1))
     # A training that goes on from an earlier one begins at the stage that that one had reached.
     passed = (start.paths & (number < jnp.arange(1, 3))).any()
 
