@@ -20,6 +20,7 @@ from gtdella_jax.network import framing, training
 from gtdella_jax.network.tape import Tape, laid_out, ordinary
 from gtdella_jax.runtime.compiling import compiled_over_rows
 from gtdella_jax.runtime.hosts import Team
+from gtdella_jax.runtime.threads import serial_blas
 from gtdella_jax.td import Steps
 
 # Fewer rows than this leave too few held out to choose by, so the default keeps a fixed map.
@@ -53,7 +54,9 @@ def trained(logs: Logs, earlier: Any, seed: int, team: Team) -> tuple[Network, t
     if earlier and jax.tree.map(np.shape, earlier) == jax.tree.map(np.shape, start):
         start = earlier
     given = frame, start, *padded_steps(tasks, team), np.uint32(seed % 2**32)
-    network, progress = jax.device_get(_train(*given) if team.size == 1 else _train_together(given))
+    with serial_blas():
+        found = _train(*given) if team.size == 1 else _train_together(given)
+        network, progress = jax.device_get(found)
     return dataclasses.replace(network), progress  # which makes its arrays read-only float64
 
 
