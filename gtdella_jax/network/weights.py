@@ -43,7 +43,7 @@ def start(frame: Network, key: Array, step_noise: Any = 0.2) -> Weights:
         "trace_decay": np.log(0.8 / 0.2) / _PACE,
         "rates": np.log([1 / 30, 1 / 1000]) / _PACE,
         "shares": np.zeros(2),
-        "usual": jnp.log(jnp.array([jnp.clip(step_noise, 0.03, 1) ** 2, 12])) / _PACE,
+        "usual": jnp.log(jnp.array([jnp.clip(step_noise, 1e-3, 1) ** 2, 12])) / _PACE,
     }
     return {name: jnp.asarray(value, jnp.float32) for name, value in found.items()}
 
