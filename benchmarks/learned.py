@@ -103,7 +103,7 @@ def training() -> Iterator[Row]:
     rows, key = padded_steps(list(logs.excerpt.values()), Team()), jax.random.key(0)
     emphasis = core.Emphasis(certain=0.25, robust=0.0, newcomer=1.0)
 
-    def prepared() -> tuple:
+    def prepared(rows: tuple) -> tuple:
         frame, tape, _ = framing.framed(frame_for(logs), taped(*rows), framing.Hosts())
         targets = tape.returns(0 * tape.reward)
 
@@ -125,7 +125,7 @@ def training() -> Iterator[Row]:
         return jax.lax.scan(step, descent.init(start), batches)
 
     with jax.enable_x64(False):
-        frame, start, batches = jax.jit(prepared)()
+        frame, start, batches = jax.jit(prepared)(rows)
         found = timed(lambda: train(frame, start, batches))
     row, first = versus("Training the network, 100 steps, float32", found), found.result[1][0]
     if installed("torch"):
