@@ -20,7 +20,7 @@ from gtdella_jax.bench.methods import neural, ours
 from gtdella_jax.features.base import apply
 from gtdella_jax.learn.training import frame_for, padded_steps, taped
 from gtdella_jax.network import descent, framing, weights, windows
-from gtdella_jax.runtime.compiling import compiled_over_rows
+from gtdella_jax.runtime.compiling import compiled
 from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.threads import serial_blas
 
@@ -114,7 +114,7 @@ def training() -> Iterator[Row]:
         frame = dataclasses.replace(frame, rates=jnp.ones(2))
         return frame, weights.start(frame, key), jax.vmap(batch)(jax.random.split(key, 100))
 
-    @compiled_over_rows
+    @compiled
     def train(frame: gj.features.Network, start: dict, batches: core.Batch) -> tuple:
         def step(now: descent.Descent, batch: core.Batch) -> tuple:
             loss, slopes = jax.value_and_grad(

@@ -2,9 +2,9 @@ import pytest
 
 from gtdella_jax.cli import main
 from gtdella_jax.learn import training
-from gtdella_jax.runtime.compiling import compiled_over_rows
+from gtdella_jax.runtime.compiling import compiled
 
-_TRAIN_BRIEFLY = compiled_over_rows(lambda *given: training._on_rows(*given))
+_TRAIN_BRIEFLY = compiled(lambda *given: training._on_rows(*given))
 
 
 @pytest.fixture

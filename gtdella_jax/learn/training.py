@@ -18,7 +18,7 @@ from gtdella_jax.logs.excerpt import TASKS, capacity
 from gtdella_jax.logs.returns import onward
 from gtdella_jax.network import framing, training
 from gtdella_jax.network.tape import Tape, laid_out, ordinary
-from gtdella_jax.runtime.compiling import compiled_over_rows
+from gtdella_jax.runtime.compiling import compiled
 from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.threads import serial_blas
 from gtdella_jax.td import Steps
@@ -99,7 +99,7 @@ def _on_rows(
     return training.train(frame, start, taped(steps, owner, sizes), jax.random.key(seed), axis=axis)
 
 
-_train, _untrained = compiled_over_rows(_on_rows), compiled_over_rows(training.untrained)
+_train, _untrained = compiled(_on_rows), compiled(training.untrained)
 
 
 def _train_together(given: tuple) -> Any:
@@ -123,4 +123,4 @@ def _together(mesh: Mesh) -> Any:
         return _on_rows(*take(given, 0), axis="hosts")  # type: ignore[misc]
 
     specs: Any = {"in_specs": PartitionSpec("hosts"), "out_specs": PartitionSpec()}
-    return compiled_over_rows(jax.shard_map(one, mesh=mesh, check_vma=False, **specs))
+    return compiled(jax.shard_map(one, mesh=mesh, check_vma=False, **specs))
