@@ -75,7 +75,9 @@ def train(
     rows = hosts.mean(tape.real.sum(dtype=jnp.float32))
     # A small network loses the power to learn, so it starts afresh once half the rows are new.
     fresh = (rows >= 2 * earlier.begun) | ((1 + _GROWTH) ** (earlier.resumed + 1) >= 2)
-    random = parameters.start(frame, key, jnp.sqrt(hosts.mean(tape.mean(tape.reward**2))))
+    # Very few rows show no noise of their own.
+    step_noise = jnp.sqrt(hosts.mean(tape.mean(tape.reward**2)) + 1 / rows**2)
+    random = parameters.start(frame, key, step_noise)
     # Under drift, one held-out stretch often preferred a simpler model on real logs, and wrongly.
     paths = jnp.where(rounds.drift.found, jnp.array([False, True]), earlier.paths & ~fresh)
     start = rounds.unjudged(select(fresh, random, earlier.weights), paths)
