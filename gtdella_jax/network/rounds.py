@@ -23,6 +23,8 @@ _MARGIN, _PRODUCTS_MARGIN = 0.02, 0.1
 # The targets are λ-returns, with γλ at most this. They have less noise than long returns, and
 # nearly the same mean. Shorter ones did worse, for they teach the network its own errors.
 _REACH = 0.87
+# With no discount nothing damps those errors, and lives of 200 steps came out 15 too short.
+_REACH_IN_LIVES = 0.99
 # The weight decay at 20,000 rows. Like the noise that it holds back, it falls with their root.
 _DECAY = 0.3
 
@@ -92,9 +94,9 @@ class Rounds:
         """After steps on each task's rows before its stop, from one relative size to the other."""
         tape, emphasis = self.tape, self._emphasis(values)
         # The first targets are the plain returns, as there are no values to lean on yet.
-        targets = tape.returns(
-            values, jnp.where(values.any(), _REACH / jnp.maximum(tape.discount, _REACH), 1)
-        )
+        reach = jnp.where(self._lives, jnp.float32(_REACH_IN_LIVES), _REACH)
+        kept = jnp.where(values.any(), reach / jnp.maximum(tape.discount, reach), 1)
+        targets = tape.returns(values, kept)
 
         decay = _DECAY * jnp.sqrt(2e4 / (self.hosts.total(tape.real.sum(dtype=jnp.float32)) + 1e3))
 
@@ -141,6 +143,11 @@ class Rounds:
         margin = jnp.where(new.paths[0] != old.paths[0], _PRODUCTS_MARGIN, _MARGIN)
         return (gain > margin * size) | (self.hosts.mean(jnp.abs(old.values).max()) == 0)
 
+    @property
+    def _lives(self) -> Array:
+        """Whether there is no discount, as for remaining life."""
+        return self.hosts.mean(self.tape.discount.max()) == 1
+
     def _emphasis(self, values: Array) -> Emphasis:
         """Under drift the loss is robust, unless noise comes in jumps, whose mean it would miss.
 
@@ -154,5 +161,5 @@ class Rounds:
         robust = self.drift.found * jnp.clip(4 * smooth / nonzero(whole) - 2, 0, 1)
         # With no discount, as for remaining life, the noise of far-off endings would drown the
         # states near one. And a new task shows little until it ends, so the shared value counts.
-        lives = (self.hosts.mean(self.tape.discount.max()) == 1).astype(robust.dtype)
+        lives = self._lives.astype(robust.dtype)
         return Emphasis(0.25 + 0.25 * lives, robust, 1 + 3 * lives)
