@@ -102,3 +102,7 @@ def level(logs):
     """The one value that suits all the rows."""
     reward, ending = np.hstack([(x.rows.reward, 1 - x.rows.discount) for x in logs]).sum(1)
     return reward / ending
+
+
+def rms(x):
+    return np.sqrt(np.mean(np.square(x)))

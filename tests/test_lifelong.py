@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gtdella_jax as gj
 from gtdella_jax._numerics import take
 
+from .reference import rms
+
 GAMMA, TASKS = 0.8, 6
 STATES = np.random.default_rng(9).normal(size=(20, 2))
 WEIGHTS = np.random.default_rng(8).normal([2, 1, -0.5], 0.3, (TASKS, 3))
@@ -38,10 +40,6 @@ def steps(seed, tasks, n=400, weights=WEIGHTS):
     reward = own[:, :1] + np.matvec(x[:, :-1], own[:, 1:]) + rng.normal(0, 0.1, (len(tasks), n))
     ones = np.ones_like(reward)
     return gj.Steps(x[:, :-1], reward, x[:, 1:], GAMMA * ones, ones, ones > 0)
-
-
-def rms(x):
-    return np.sqrt(np.mean(np.square(x)))
 
 
 class Compiled:

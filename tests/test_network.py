@@ -17,7 +17,7 @@ from gtdella_jax.model.memory import Growth
 from gtdella_jax.runtime.hosts import Team
 from gtdella_jax.runtime.monitor import Monitor
 
-from .reference import assert_trees_close, related_logs, select_rows
+from .reference import assert_trees_close, related_logs, rms, select_rows
 
 GAMMA, STATES = 0.8, np.column_stack([np.arange(24), np.zeros(24)])
 
@@ -36,10 +36,6 @@ def daily(rng, sizes, n, first=0):
 
 def true_values(size, hours=STATES[:, 0]):
     return size * GAMMA ** (-hours % 6) / (1 - GAMMA**6)
-
-
-def rms(x):
-    return np.sqrt(np.mean(np.square(x)))
 
 
 @pytest.fixture

@@ -178,8 +178,13 @@ def drift(tape: Tape, errors: Array, level: Array, numeric: int, hosts: Hosts) -
     # A column that shows the reward would contradict a rescaled one.
     rescale = _RESCALE * jnp.minimum(spread, 0.5) * free.min() ** 0.25
     # With no discount a task is a life, whose wear is its own course and no drift.
-    found &= hosts.mean(tape.discount.max()) < 1
+    found &= ~are_lives(tape, hosts)
     return Drift(found, found * free * jnp.pad(moves, (0, len(free) - numeric)), found * rescale)
+
+
+def are_lives(tape: Tape, hosts: Hosts) -> Array:
+    """Whether there is no discount, as for remaining life."""
+    return hosts.mean(tape.discount.max()) == 1
 
 
 def ahead(tape: Tape) -> Array:

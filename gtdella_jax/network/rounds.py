@@ -94,7 +94,8 @@ class Rounds:
         """After steps on each task's rows before its stop, from one relative size to the other."""
         tape, emphasis = self.tape, self._emphasis(values)
         # The first targets are the plain returns, as there are no values to lean on yet.
-        reach = jnp.where(self._lives, jnp.float32(_REACH_IN_LIVES), _REACH)
+        lives = framing.are_lives(tape, self.hosts)
+        reach = jnp.where(lives, jnp.float32(_REACH_IN_LIVES), _REACH)
         kept = jnp.where(values.any(), reach / jnp.maximum(tape.discount, reach), 1)
         targets = tape.returns(values, kept)
 
@@ -143,11 +144,6 @@ class Rounds:
         margin = jnp.where(new.paths[0] != old.paths[0], _PRODUCTS_MARGIN, _MARGIN)
         return (gain > margin * size) | (self.hosts.mean(jnp.abs(old.values).max()) == 0)
 
-    @property
-    def _lives(self) -> Array:
-        """Whether there is no discount, as for remaining life."""
-        return self.hosts.mean(self.tape.discount.max()) == 1
-
     def _emphasis(self, values: Array) -> Emphasis:
         """Under drift the loss is robust, unless noise comes in jumps, whose mean it would miss.
 
@@ -161,5 +157,5 @@ class Rounds:
         robust = self.drift.found * jnp.clip(4 * smooth / nonzero(whole) - 2, 0, 1)
         # With no discount, as for remaining life, the noise of far-off endings would drown the
         # states near one. And a new task shows little until it ends, so the shared value counts.
-        lives = self._lives.astype(robust.dtype)
+        lives = framing.are_lives(self.tape, self.hosts).astype(robust.dtype)
         return Emphasis(0.25 + 0.25 * lives, robust, 1 + 3 * lives)
