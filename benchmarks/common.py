@@ -10,10 +10,10 @@ import numpy as np
 
 import gtdella_jax as gj
 from benchmarks.timing import Timed, peak_gb
-from gtdella_jax._numerics import map_present, take
-from gtdella_jax.runtime.batching import joined
-from gtdella_jax.runtime.compiling import compiled
-from gtdella_jax.runtime.compute import Compute
+from gtdella_jax.core.numerics import map_present, take
+from gtdella_jax.driver.runtime.batching import joined
+from gtdella_jax.driver.runtime.compiling import compiled
+from gtdella_jax.driver.runtime.compute import Compute
 
 GAMMA = 0.9
 

@@ -11,7 +11,7 @@ from unittest import mock
 import jax
 import numpy as np
 
-from gtdella_jax.runtime import compiling
+from gtdella_jax.driver.runtime import compiling
 
 
 @contextlib.contextmanager

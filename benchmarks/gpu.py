@@ -21,9 +21,9 @@ from benchmarks.common import as_logs, planted
 from benchmarks.learned import drifting
 from benchmarks.timing import machine, timed
 from gtdella_jax import td
-from gtdella_jax._numerics import map_present
-from gtdella_jax.runtime.compiling import compiled
-from gtdella_jax.runtime.compute import Compute
+from gtdella_jax.core.numerics import map_present
+from gtdella_jax.driver.runtime.compiling import compiled
+from gtdella_jax.driver.runtime.compute import Compute
 
 ROWS, D, SLAB = 1000, 36, 1000
 # The largest relative difference in θ from the CPU's float64.

@@ -13,16 +13,16 @@ from benchmarks import peers
 from benchmarks.common import GAMMA, Row, as_logs, gap, installed, resident, versus
 from benchmarks.timing import timed
 from gtdella_jax import network as core
-from gtdella_jax._numerics import take
-from gtdella_jax.bench.domains import DOMAINS
-from gtdella_jax.bench.domains.trial import Sizes
-from gtdella_jax.bench.methods import neural, ours
-from gtdella_jax.features.base import apply
-from gtdella_jax.learn.training import frame_for, padded_steps, taped
+from gtdella_jax.core.features.base import apply
+from gtdella_jax.core.numerics import take
+from gtdella_jax.driver.learn.training import frame_for, padded_steps, taped
+from gtdella_jax.driver.runtime.compiling import compiled
+from gtdella_jax.driver.runtime.hosts import Team
+from gtdella_jax.driver.runtime.threads import serial_blas
 from gtdella_jax.network import descent, framing, weights, windows
-from gtdella_jax.runtime.compiling import compiled
-from gtdella_jax.runtime.hosts import Team
-from gtdella_jax.runtime.threads import serial_blas
+from gtdella_jax.uses.bench.domains import DOMAINS
+from gtdella_jax.uses.bench.domains.trial import Sizes
+from gtdella_jax.uses.bench.methods import neural, ours
 
 
 def drifting(tasks: int, rows: int, columns: int) -> tuple:

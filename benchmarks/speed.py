@@ -30,13 +30,13 @@ from benchmarks.common import (
 )
 from benchmarks.timing import alone, machine, timed
 from gtdella_jax import ella, td
-from gtdella_jax._numerics import take
-from gtdella_jax.learn import Paper
-from gtdella_jax.learn.passes import Pass, fold
-from gtdella_jax.model.columns import Columns
-from gtdella_jax.runtime.batching import PADDING
-from gtdella_jax.runtime.compiling import compiled
-from gtdella_jax.runtime.compute import Compute
+from gtdella_jax.core.numerics import take
+from gtdella_jax.driver.learn import Paper
+from gtdella_jax.driver.learn.passes import Pass, fold
+from gtdella_jax.driver.model.columns import Columns
+from gtdella_jax.driver.runtime.batching import PADDING
+from gtdella_jax.driver.runtime.compiling import compiled
+from gtdella_jax.driver.runtime.compute import Compute
 
 
 def moments(per_axis: int) -> Iterator[Row]:

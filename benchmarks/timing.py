@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from gtdella_jax.runtime.compiling import tune_xla
+from gtdella_jax.driver.runtime.compiling import tune_xla
 
 
 class Timed(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from gtdella_jax.network.weights import MATRICES
-from gtdella_jax.network.windows import OWNERS, WINDOW
+from gtdella_jax.core.network.weights import MATRICES
+from gtdella_jax.core.network.windows import OWNERS, WINDOW
 
 _OWNERS, _WINDOW = torch.tensor(OWNERS), torch.tensor(WINDOW)
 

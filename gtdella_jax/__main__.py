@@ -10,14 +10,14 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _exit)
-    from gtdella_jax import cli
+    from gtdella_jax.uses import cli
 
     cli.main()
 
 
 def _exit(number: int, _: object) -> None:
     """Exit at once. An exception could be swallowed by the code that it happens to interrupt."""
-    for draft in getattr(sys.modules.get("gtdella_jax.runtime.atomic"), "DRAFTS", ()):
+    for draft in getattr(sys.modules.get("gtdella_jax.driver.runtime.atomic"), "DRAFTS", ()):
         draft.unlink(missing_ok=True)
     if os.isatty(2):
         os.write(2, b"\x1b[?25h\n")  # a spinner hides the cursor

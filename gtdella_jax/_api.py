@@ -1,19 +1,11 @@
 """The package's public names."""
 
-from gtdella_jax import bench, control, ella, envs, features, learners, network, shrinkage, td
 from gtdella_jax._version import __version__
-from gtdella_jax.assess import backtest, evaluate, suggest
-from gtdella_jax.bench import compare
-from gtdella_jax.errors import (
-    InputError,
-    LogsError,
-    ModelFileError,
-    Notice,
-    SettingError,
-    TaskError,
-    TaskWarning,
-)
-from gtdella_jax.learn import (
+from gtdella_jax.core import ella, envs, features, learners, network, shrinkage, td
+from gtdella_jax.core.learners import lifelong
+from gtdella_jax.core.status import Status
+from gtdella_jax.core.td import Steps
+from gtdella_jax.driver.learn import (
     GTD0,
     Descent,
     adapt,
@@ -26,10 +18,8 @@ from gtdella_jax.learn import (
     quadratic,
     update,
 )
-from gtdella_jax.learners import lifelong
-from gtdella_jax.logs import Logs, from_arrays, from_chunks
-from gtdella_jax.logs.read import collect, read_logs
-from gtdella_jax.model import (
+from gtdella_jax.driver.logs import Logs, from_arrays, from_chunks
+from gtdella_jax.driver.model import (
     Model,
     average_value,
     interval,
@@ -38,11 +28,22 @@ from gtdella_jax.model import (
     save_model,
     summary,
 )
-from gtdella_jax.runtime.checkpoints import Checkpoints
-from gtdella_jax.runtime.compiling import tune_xla
-from gtdella_jax.runtime.monitor import Monitor
-from gtdella_jax.status import Status
-from gtdella_jax.td import Steps
+from gtdella_jax.driver.runtime.checkpoints import Checkpoints
+from gtdella_jax.driver.runtime.compiling import tune_xla
+from gtdella_jax.driver.runtime.monitor import Monitor
+from gtdella_jax.errors import (
+    InputError,
+    LogsError,
+    ModelFileError,
+    Notice,
+    SettingError,
+    TaskError,
+    TaskWarning,
+)
+from gtdella_jax.uses import bench, control
+from gtdella_jax.uses.assess import backtest, evaluate, suggest
+from gtdella_jax.uses.bench import compare
+from gtdella_jax.uses.read import collect, read_logs
 
 __all__ = [
     "GTD0",

@@ -1,8 +1,8 @@
 import pytest
 
-from gtdella_jax.cli import main
-from gtdella_jax.learn import training
-from gtdella_jax.runtime.compiling import compiled
+from gtdella_jax.driver.learn import training
+from gtdella_jax.driver.runtime.compiling import compiled
+from gtdella_jax.uses.cli import main
 
 _TRAIN_BRIEFLY = compiled(lambda *given: training._on_rows(*given))
 
@@ -10,9 +10,9 @@ _TRAIN_BRIEFLY = compiled(lambda *given: training._on_rows(*given))
 @pytest.fixture
 def brief(monkeypatch):
     """Trainings take few steps, in a program of their own that no other test gets."""
-    monkeypatch.setattr("gtdella_jax.network.rounds._STEPS", 5)
-    monkeypatch.setattr("gtdella_jax.network.rounds._HELD_OUT_BATCHES", 2)
-    monkeypatch.setattr("gtdella_jax.network.training._LONGEST", 1)
+    monkeypatch.setattr("gtdella_jax.core.network.rounds._STEPS", 5)
+    monkeypatch.setattr("gtdella_jax.core.network.rounds._HELD_OUT_BATCHES", 2)
+    monkeypatch.setattr("gtdella_jax.core.network.training._LONGEST", 1)
     monkeypatch.setattr(training, "_train", _TRAIN_BRIEFLY)
 
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gtdella_jax as gj
-from gtdella_jax.assess import futures
+from gtdella_jax.uses.assess import futures
 
 from .reference import related_logs
 

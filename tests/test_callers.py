@@ -17,7 +17,7 @@ from .reference import assert_trees_close
 
 ON_DEVICE = """
 import jax, numpy as np, gtdella_jax as gj
-from gtdella_jax.runtime.compute import Compute
+from gtdella_jax.driver.runtime.compute import Compute
 jax.config.update("jax_num_cpu_devices", 2)
 second, compute = jax.devices()[1], Compute()
 with jax.default_device(second), compute.scope():

@@ -74,7 +74,7 @@ def test_a_model_can_be_sent_to_another_process(model):
 def test_moments_do_not_depend_on_chunks_or_visits(fit, rng, monkeypatch):
     rows = related_rows(rng, [0, 1], n=100)
     whole = fit(gj.from_arrays(**rows))
-    monkeypatch.setattr("gtdella_jax.logs.pairing.CHUNK_ROWS", 37)
+    monkeypatch.setattr("gtdella_jax.driver.logs.pairing.CHUNK_ROWS", 37)
     early, late = (gj.from_arrays(**select_rows(rows, span)) for span in np.s_[:3, 3:])
     parts = gj.update(fit(early), late)
     assert list(parts.tasks) == ["0", "1"]

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import gtdella_jax as gj
-from gtdella_jax.cli import _COMMANDS
+from gtdella_jax.uses.cli import _COMMANDS
 
 IDS = ["=1+1", "<script>x</script>", "007", *"abcde"]
 FIT = "fit logs.csv --task unit --obs <b>* --gamma 0.5 --features identity -o model.npz"

@@ -12,19 +12,20 @@ from scipy import stats
 
 import gtdella_jax as gj
 from gtdella_jax.bench import Gym, Method, figures, results
-from gtdella_jax.bench.cells import Runner
-from gtdella_jax.bench.fingerprints import fingerprint
-from gtdella_jax.bench.folder import Folder
-from gtdella_jax.bench.running import Bench
-from gtdella_jax.bench.study import Study
+from gtdella_jax.driver.runtime.compute import Compute
 from gtdella_jax.envs import Family
-from gtdella_jax.runtime.compute import Compute
+from gtdella_jax.uses.bench.cells import Runner
+from gtdella_jax.uses.bench.fingerprints import fingerprint
+from gtdella_jax.uses.bench.folder import Folder
+from gtdella_jax.uses.bench.running import Bench
+from gtdella_jax.uses.bench.study import Study
 
 SIZES = {"test_tasks": 3, "train_tasks": 3, "train_rows": 300, "rows": 300, "tuning_seeds": 1}
 SMALL = " ".join(f"--{name.replace('_', '-')} {x}" for name, x in SIZES.items()) + " --budget 4"
 MINE = """
 import jax, numpy as np
-from gtdella_jax import bench, td
+from gtdella_jax import bench
+from gtdella_jax import td
 from gtdella_jax.envs import Family
 
 def step(price, x, key):

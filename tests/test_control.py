@@ -9,8 +9,8 @@ import pytest
 
 import gtdella_jax as gj
 from gtdella_jax.control import training
-from gtdella_jax.control.lspi import with_actions
-from gtdella_jax.experiments import control as driving
+from gtdella_jax.uses.control.lspi import with_actions
+from gtdella_jax.uses.experiments import control as driving
 
 
 def corridor(tasks, rng, n=200):

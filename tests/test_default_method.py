@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gtdella_jax as gj
 from benchmarks import coverage, families, transfer
-from gtdella_jax.model.store import Store
+from gtdella_jax.driver.model.store import Store
 
 from .reference import lstd, related_logs, related_rows, select_rows, true_weights
 

@@ -9,11 +9,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gtdella_jax as gj
-from gtdella_jax._numerics import sin_cos
+from gtdella_jax.core.numerics import sin_cos
+from gtdella_jax.driver.learn.features import MAPS, choose
+from gtdella_jax.driver.model import settings
+from gtdella_jax.driver.runtime.digest import digest
 from gtdella_jax.features import RBF, Fourier, Function, Linear, Polynomial, RandomFourier, Tiles
-from gtdella_jax.learn.features import MAPS, choose
-from gtdella_jax.model import settings
-from gtdella_jax.runtime.digest import digest
 
 
 def logs_of(obs):

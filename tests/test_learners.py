@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gtdella_jax import td
-from gtdella_jax._numerics import take
+from gtdella_jax.core.numerics import take
+from gtdella_jax.core.td.learners import LEARNERS
 from gtdella_jax.envs import finite
-from gtdella_jax.td.learners import LEARNERS
 
 from .reference import assert_trees_close, random_rows
 

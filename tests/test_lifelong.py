@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gtdella_jax as gj
-from gtdella_jax._numerics import take
+from gtdella_jax.core.numerics import take
 
 from .reference import rms
 
@@ -62,8 +62,8 @@ _compiled = functools.cache(Compiled)
 @pytest.fixture(autouse=True)
 def _shorter(monkeypatch):
     """Linear values need few steps."""
-    monkeypatch.setattr("gtdella_jax.network.rounds._STEPS", 25)
-    monkeypatch.setattr("gtdella_jax.network.training._LONGEST", 1)
+    monkeypatch.setattr("gtdella_jax.core.network.rounds._STEPS", 25)
+    monkeypatch.setattr("gtdella_jax.core.network.training._LONGEST", 1)
 
 
 @pytest.fixture(params=["shrinkage", "paper", pytest.param("network", marks=pytest.mark.slow)])

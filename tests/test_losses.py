@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gtdella_jax as gj
-from gtdella_jax.model.summary import CONCERNS
+from gtdella_jax.driver.model.summary import CONCERNS
 
 from .reference import related_logs
 

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gtdella_jax as gj
-from gtdella_jax.model import memory as memories
+from gtdella_jax.driver.model import memory as memories
 
 from .reference import assert_trees_close
 

@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gtdella_jax as gj
 from gtdella_jax import network as core
+from gtdella_jax.driver.learn.growth import chosen
+from gtdella_jax.driver.model.memory import Growth
+from gtdella_jax.driver.runtime.hosts import Team
+from gtdella_jax.driver.runtime.monitor import Monitor
 from gtdella_jax.envs import finite
-from gtdella_jax.learn.growth import chosen
-from gtdella_jax.model.memory import Growth
-from gtdella_jax.runtime.hosts import Team
-from gtdella_jax.runtime.monitor import Monitor
 
 from .reference import assert_trees_close, related_logs, rms, select_rows
 

@@ -26,7 +26,7 @@ def test_one_task_is_lstd_lambda_whatever_the_chunks_and_no_trace_crosses_an_epi
         a += np.outer(z, rows["obs"][i] - 0.9 * rows["next_obs"][i])
         b += z * rows["reward"][i]
 
-    monkeypatch.setattr("gtdella_jax.logs.pairing.CHUNK_ROWS", 17)
+    monkeypatch.setattr("gtdella_jax.driver.logs.pairing.CHUNK_ROWS", 17)
     model = gj.fit(gj.from_arrays(**rows), "identity", trace_decay=0.8)
     assert_allclose(gj.predict(model, 0, np.eye(4)), np.linalg.solve(a, b), rtol=1e-6)
 

@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 from scipy.linalg import solve_discrete_lyapunov
 
 from gtdella_jax import td
-from gtdella_jax.bench.domains import DOMAINS
 from gtdella_jax.envs import (
     Family,
     acrobot,
@@ -17,6 +16,7 @@ from gtdella_jax.envs import (
     quadrotor,
     spring_mass,
 )
+from gtdella_jax.uses.bench.domains import DOMAINS
 
 pytestmark = pytest.mark.usefixtures("x64")
 KEY = jax.random.key(0)

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import gtdella_jax as gj
-from gtdella_jax.runtime.atomic import replacing
+from gtdella_jax.driver.runtime.atomic import replacing
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it needs signals")
 

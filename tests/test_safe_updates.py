@@ -21,7 +21,7 @@ def span(start, stop):
 @pytest.mark.parametrize(("start", "stop"), [(50, 100), (50, 200), (0, 200)])
 def test_rows_that_were_fed_before_are_skipped(start, stop, chunk, monkeypatch):
     gj.save_model(gj.fit(span(50, 100), "identity"), "model.npz")
-    monkeypatch.setattr("gtdella_jax.logs.pairing.CHUNK_ROWS", chunk)
+    monkeypatch.setattr("gtdella_jax.driver.logs.pairing.CHUNK_ROWS", chunk)
     with pytest.warns(gj.TaskWarning, match="50 rows of task '0' are in the model already"):
         model = gj.update(gj.load_model("model.npz"), span(start, stop))
     assert_trees_close(
@@ -91,7 +91,7 @@ class Killed(gj.Checkpoints):
 @pytest.mark.parametrize("method", ["shrinkage", "paper"])
 @pytest.mark.slow
 def test_a_run_killed_at_any_step_resumes_with_the_same_result(method, monkeypatch):
-    monkeypatch.setattr("gtdella_jax.logs.pairing.CHUNK_ROWS", 1000)
+    monkeypatch.setattr("gtdella_jax.driver.logs.pairing.CHUNK_ROWS", 1000)
     logs, other = (related_logs(np.random.default_rng(seed), range(70)) for seed in (0, 1))
 
     def fit(logs, steps=None):

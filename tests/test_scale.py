@@ -15,9 +15,9 @@ from numpy.testing import assert_allclose
 
 import gtdella_jax as gj
 from benchmarks import gpu
-from gtdella_jax.cli import main
-from gtdella_jax.cli.process import join_hosts
 from gtdella_jax.features import Identity
+from gtdella_jax.uses.cli import main
+from gtdella_jax.uses.cli.process import join_hosts
 
 from .reference import a_and_b, assert_trees_close, related_logs, related_rows, select_rows
 

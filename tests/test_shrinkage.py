@@ -11,7 +11,7 @@ from scipy import stats
 
 import gtdella_jax as gj
 from gtdella_jax import shrinkage, td
-from gtdella_jax._numerics import add, take
+from gtdella_jax.core.numerics import add, take
 from gtdella_jax.shrinkage import sparsity
 
 from .reference import assert_trees_close, random_rows, related_rows

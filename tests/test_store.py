@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gtdella_jax as gj
-from gtdella_jax.model.stack import Stack
+from gtdella_jax.driver.model.stack import Stack
 
 from .reference import related_logs, related_rows, select_rows
 
@@ -32,7 +32,7 @@ def test_a_stack_acts_like_an_array_keeps_its_versions_and_pins_little():
 def test_reading_a_saved_model_never_runs_the_task_step(method, monkeypatch):
     model = gj.fit(related_logs(np.random.default_rng(0), range(8)), "identity", method=method)
     gj.save_model(model, "model.npz")
-    monkeypatch.setattr("gtdella_jax.runtime.compute.Compute.over_tasks", None)
+    monkeypatch.setattr("gtdella_jax.driver.runtime.compute.Compute.over_tasks", None)
     loaded = gj.load_model("model.npz")
     assert_array_equal(gj.predict(loaded, 3, EYE), gj.parameters(model).theta[3])
     assert len(gj.summary(loaded)) == 8

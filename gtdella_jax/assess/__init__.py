@@ -1,7 +1,0 @@
-"""How far to trust a model, and what to log next. It imports `learn` and the layers below that."""
-
-from gtdella_jax.assess.backtesting import backtest
-from gtdella_jax.assess.evaluation import evaluate
-from gtdella_jax.assess.suggestions import suggest
-
-__all__ = ["backtest", "evaluate", "suggest"]

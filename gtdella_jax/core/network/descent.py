@@ -1,0 +1,45 @@
+"""The optimiser: AdamW, with a running average of the weights."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from gtdella_jax.core.network.weights import MATRICES, Weights
+
+STEP_SIZE, _WARM_UP = 5e-3, 20
+# The weights that are judged and kept are an average over about the last 50 steps.
+_AVERAGING = 0.98
+
+_OPTIMIZER = optax.chain(
+    optax.zero_nans(),
+    optax.clip_by_global_norm(1.0),
+    optax.scale_by_adam(b2=0.99),
+)
+
+
+class Descent(NamedTuple):
+    """The weights, their running average, the optimiser's state, and the steps taken."""
+
+    weights: Weights
+    average: Weights
+    optimizer: Any
+    steps: Array
+
+
+def init(weights: Weights) -> Descent:
+    """From these weights."""
+    return Descent(weights, weights, _OPTIMIZER.init(weights), jnp.float32(0))
+
+
+def step(now: Descent, slopes: Weights, size: Any, decay: Any) -> Descent:
+    """Down these slopes, with this weight decay on the matrices."""
+    changes, optimizer = _OPTIMIZER.update(slopes, now.optimizer, now.weights)
+    changes |= {name: changes[name] + decay * now.weights[name] for name in MATRICES}
+    size = size * jnp.minimum((now.steps + 1) / _WARM_UP, 1)
+    weights = jax.tree.map(lambda weight, change: weight - size * change, now.weights, changes)
+    share = 1 - jnp.minimum(_AVERAGING, now.steps / (now.steps + 10))
+    average: Any = optax.incremental_update(weights, now.average, share)
+    return Descent(weights, average, optimizer, now.steps + 1)

@@ -1,0 +1,224 @@
+"""The library step: a new prior from a tally of the tasks."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ScalarLike
+
+from gtdella_jax.core import lapack, td
+from gtdella_jax.core.linalg import damped_inverse, inverse_root, sandwich
+from gtdella_jax.core.numerics import all_finite, epsilon, nonzero, precise, select, square_root
+from gtdella_jax.core.shrinkage import sparsity
+from gtdella_jax.core.shrinkage.bounds import Reach, bounded, horizon, level, reach
+from gtdella_jax.core.shrinkage.evidence import COMPARED, Evidence, evidence
+from gtdella_jax.core.shrinkage.prior import HALF_WEIGHT_ROWS, Pool, Prior, pool, variance_floor
+from gtdella_jax.core.shrinkage.spectrum import split
+from gtdella_jax.core.shrinkage.tallies import NoiseTally, Tally, tally
+from gtdella_jax.core.shrinkage.task import Estimate, estimate
+from gtdella_jax.core.td.data import without_padding
+
+L = TypeVar("L")
+T = TypeVar("T")
+
+# Rounds before the noise's shape is measured, and after. Only the last few need all the tasks.
+_FIRST_ROUNDS, SECOND_ROUNDS, _FULL_ROUNDS = 4, 6, 3
+_MAX_HEAVINESS = 30
+# Until the noise is measured, assume that it has heavy tails.
+_UNMEASURED_HEAVINESS = 10
+
+
+@precise
+def start(pooled: Pool, covered: Reach) -> Prior:
+    """A vague prior around the pooled LSTD solution."""
+    means = pooled.means
+    a, b, c, gamma, reward_square = means.a, means.b, means.c, means.gamma, means.reward_square
+    one = jnp.ones_like(gamma)
+    mean = td.solve_exact(td.exact_moments(a, b, c, jnp.zeros_like(b))).theta
+    mean = bounded_mean(mean, pooled, covered)
+    whiten, unwhiten, seen = _white_frame(c)
+    scale = mean @ c @ mean + reward_square
+    scale += variance_floor(scale)
+    return Prior(
+        mean=mean,
+        a=a,
+        c=c,
+        shape=c,
+        gamma=gamma,
+        variance=reward_square + variance_floor(scale),
+        heaviness=_UNMEASURED_HEAVINESS * one,
+        whiten=whiten,
+        unwhiten=unwhiten,
+        loadings=jnp.zeros_like(c),
+        residual=jnp.diag(seen * scale / nonzero(seen.sum(dtype=c.dtype))),
+        uncertainty=jnp.zeros_like(c),
+        sparsity=sparsity.dense(len(b), b.dtype),
+        reach=covered,
+        level_error=means.level_error,
+        endings=means.endings,
+        misfit=_misfit(pooled),
+        tasks=pooled.tasks,
+    )
+
+
+@precise
+def advance(prior: Prior, sums: Tally) -> Prior:
+    """One round of Fisher scoring in m and P, from a tally of all tasks under `prior`.
+
+    If the arithmetic fails, `prior` comes back unchanged.
+    """
+    count = nonzero(sums.pool.tasks)
+    means = jax.tree.map(lambda total: total / count, sums)
+    # In these coordinates the mean precision Q̄ is the identity.
+    out, into, live = inverse_root(means.precision)
+    score, slope = means.score @ out, sandwich(out.T, means.slope)
+    scatter, unevenness = sandwich(out.T, means.scatter), sandwich(out.T, means.unevenness)
+    shift = out @ (damped_inverse(slope, 1e-2) @ score)
+    uncertainty = out @ out.T / count
+
+    # The step treats the tasks as equals that tell as much about P as the real ones. With the
+    # covariance of such a task as the identity, `noise` is what it has besides P.
+    values, vectors, _ = lapack.eigh(unevenness)
+    stretch = jnp.maximum(values, 1) ** 0.25
+    to_equal = vectors @ (stretch[:, None] * vectors.T) * live[None, :]
+    from_equal = vectors @ (vectors.T / stretch[:, None]) * live[None, :]
+    identity = jnp.diag(live.astype(score.dtype))
+    centred = (scatter - jnp.outer(score, score)) * count / jnp.maximum(count - 1, 1)
+    scatter = identity + sandwich(from_equal, centred - identity)
+    out, into = out @ from_equal, to_equal @ into
+    spread = prior.loadings @ prior.loadings.T + prior.residual
+    values, vectors, _ = lapack.eigh(identity - sandwich(into, spread))
+    noise = sandwich(identity @ vectors, jnp.diag(jnp.maximum(values, epsilon(values) ** 0.5)))
+    shapes = jax.vmap(sandwich, (None, 0))(into, _residual_shapes(prior))
+    found = split(scatter, noise, shapes, sums.pool.tasks, live)
+    # Short tasks borrow the library's dynamics, which hides differences between them of about the
+    # scatter's standard error, √(2/T).
+    uncertainty += (1 - means.pool.weight) ** 2 * jnp.sqrt(2 / count) * sandwich(out, noise)
+
+    # The pool has moved, and the white coordinates with it.
+    fresh = _with_noise(start(sums.pool, prior.reach), prior, sums.noise)
+    carry = fresh.unwhiten @ prior.whiten
+    eye = jnp.eye(len(shift), dtype=shift.dtype)
+    newly_seen = eye - carry @ prior.unwhiten @ fresh.whiten
+    loadings = carry @ out @ found.loadings
+    residual = sandwich(carry @ out, found.residual)
+    # Without noise the residual can vanish; this keeps P's condition number within reach.
+    least = epsilon(eye) ** 0.5 * ((loadings**2).sum() + jnp.trace(residual)) / len(eye)
+    residual += least * eye + sandwich(newly_seen, fresh.residual) * len(eye)
+    offsets = (sums.offsets - shift[None, :]) @ carry.T
+    learned = fresh._replace(
+        sparsity=sparsity.find(loadings, offsets, sums.trust),
+        mean=bounded_mean(prior.mean + prior.whiten @ shift, sums.pool, prior.reach),
+        loadings=loadings,
+        residual=residual,
+        uncertainty=sandwich(carry, uncertainty),
+    )
+    # One task says nothing of how tasks differ, so its prior stays wide around its LSTD solution.
+    alone = fresh._replace(residual=fresh.residual + 100 * sandwich(carry @ out, noise))
+    new = select(sums.pool.tasks > 1.5, learned, alone)
+    return select(all_finite(new) & (sums.pool.tasks > 0), new, prior)
+
+
+@jax.jit
+def learn(prior: Prior, tasks: Evidence, rounds: ScalarLike) -> Prior:
+    """Alternate `tally` and `advance` on stacked tasks."""
+    return jax.lax.fori_loop(0, rounds, lambda _, old: advance(old, tally(old, tasks)), prior)
+
+
+def schedule(
+    library: L, tasks: T, rounds: Callable[[L, T, int, bool], L], measure: Callable[[L, T], T]
+) -> tuple[L, T]:
+    """The order of a whole fit, from a library that `start` has begun.
+
+    `rounds(library, tasks, count, sample)` advances the library, from a fair sample of the tasks
+    if `sample` allows it. `measure(library, tasks)` adds the noise at their estimates.
+    """
+    library = rounds(library, tasks, _FIRST_ROUNDS, True)
+    tasks = measure(library, tasks)
+    library = rounds(library, tasks, SECOND_ROUNDS - _FULL_ROUNDS, True)
+    return rounds(library, tasks, _FULL_ROUNDS, False), tasks
+
+
+def fit(rows: td.Transitions, covered: Reach | None = None) -> tuple[Prior, Estimate]:
+    """The whole estimator, on transitions with the leading axes [task, row].
+
+    Values are held within bounds over the states that are `covered`, by default those of the rows.
+
+    >>> from gtdella_jax import shrinkage
+    >>> one = jnp.ones((3, 200, 1))
+    >>> rewards = jnp.broadcast_to(jnp.array([[1.0], [2.0], [3.0]]), (3, 200))
+    >>> prior, found = shrinkage.fit(td.transitions(one, rewards, one, 0.5))
+    >>> [round(float(theta), 1) for theta in found.theta[:, 0]]
+    [2.0, 4.0, 6.0]
+    """
+    estimates, tasks = jax.jit(jax.vmap(estimate, (None, 0))), jax.vmap(evidence)(rows)
+    if covered is None:
+        covered = reach(without_padding(rows).phi.reshape(rows.mask.size, -1), rows.mask.sum())
+    prior, tasks = schedule(
+        start(pool(covered, tasks), covered),
+        tasks,
+        lambda prior, tasks, count, _: learn(prior, tasks, count),
+        lambda prior, tasks: jax.vmap(evidence)(rows, estimates(prior, tasks).theta),
+    )
+    return prior, estimates(prior, tasks)
+
+
+def bounded_mean(mean: Array, pooled: Pool, covered: Reach) -> Array:
+    """The library's mean, held within the bound that the pooled rows set."""
+    means = pooled.means
+    # A task of weight w in the pool has at least 10dw rows.
+    moments = td.exact_moments(means.a, means.b, means.c, jnp.zeros_like(mean))
+    moments = td.decay(moments, HALF_WEIGHT_ROWS * len(mean) * pooled.weight)
+    # The pool's errors at one level also hold the differences between the tasks' levels.
+    error = jnp.maximum(means.level_error, means.reward_square - (covered.constant @ means.b) ** 2)
+    centre = level(covered, moments, means.gamma)
+    return bounded(
+        mean, centre, moments, means.c, covered, error, horizon(means.gamma * (1 - means.endings))
+    ).theta
+
+
+def _misfit(pooled: Pool) -> Array:
+    """The features' squared error over δ², less what chance would give exact features.
+
+    Trajectories show it in their returns. Lone transitions show only the part of δ that the state
+    predicts, which may add up along a path or cancel, so its steps count as independent.
+    """
+    means = pooled.means
+    steps, chance = (
+        horizon(means.gamma**2 * (1 - means.endings)),
+        means.chance / nonzero(pooled.weight),
+    )
+    echo = means.echo - 2 * steps**1.5 * square_root(chance)
+    likeness = means.likeness - square_root(chance + 1 / nonzero(COMPARED * pooled.tasks))
+    return jnp.maximum(jnp.maximum(echo, likeness * steps), 0)
+
+
+def _white_frame(c: Array) -> tuple[Array, Array, Array]:
+    return inverse_root(c, epsilon(c) ** (2 / 3))
+
+
+def _residual_shapes(prior: Prior) -> Array:
+    """The ways that tasks may differ without structure: in values, in weights, and like noise."""
+    power = jnp.diagonal(prior.c)
+    weights = sandwich(prior.unwhiten, jnp.diag(1 / nonzero(power)))
+    response = damped_inverse(sandwich(prior.whiten.T, prior.a), 1e-4)
+    like_noise = sandwich(response @ prior.whiten.T, prior.shape)
+    return jnp.stack([jnp.eye(len(power), dtype=power.dtype), weights, like_noise])
+
+
+def _with_noise(fresh: Prior, old: Prior, sums: NoiseTally) -> Prior:
+    """`fresh` with the typical noise that the tally shows."""
+    count = nonzero(fresh.tasks)
+    # Each task's variance leans on the old one, so their mean moves only part of the way.
+    change = jnp.expm1(sums.log_ratio / count) / jnp.maximum(sums.own_share / count, 1e-3)
+    variance = old.variance * jnp.maximum(1 + change, 0.01)
+    kurtosis = count * sums.fourth / nonzero(sums.second**2)
+    # Errors that are only rounding have no shape worth keeping.
+    real = sums.second / (sums.second + 1e-3 * count)
+    heaviness = jnp.clip(real * (kurtosis - 1) / 2, 1, _MAX_HEAVINESS)
+    heaviness = jnp.where(sums.independent > 0, heaviness, old.heaviness)
+    share = real * sums.independent / (sums.independent + 2 * len(old.mean))
+    shape = fresh.c + jnp.minimum(share, 0.999) * (sums.shape / nonzero(sums.weight) - fresh.c)
+    floor = variance_floor(fresh.mean @ fresh.c @ fresh.mean)
+    return fresh._replace(shape=shape, variance=jnp.maximum(variance, floor), heaviness=heaviness)

@@ -1,0 +1,212 @@
+"""`fit`, `update`, `adapt` and `join`."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gtdella_jax.core.features import FeatureMap, Network
+from gtdella_jax.core.numerics import equal
+from gtdella_jax.driver.learn import teamwork
+from gtdella_jax.driver.learn.features import choose, is_network
+from gtdella_jax.driver.learn.growth import begun, chosen
+from gtdella_jax.driver.learn.intake import Request, take_in
+from gtdella_jax.driver.learn.method import Method
+from gtdella_jax.driver.learn.paper import Batch, Paper
+from gtdella_jax.driver.learn.shrinkage import Shrinkage
+from gtdella_jax.driver.logs import Logs, require_logs
+from gtdella_jax.driver.logs.excerpt import capacity
+from gtdella_jax.driver.model.descriptors import Descriptors
+from gtdella_jax.driver.model.memory import Growth, Memory, merged
+from gtdella_jax.driver.model.model import Model, on_model
+from gtdella_jax.driver.runtime.compute import Compute
+from gtdella_jax.driver.runtime.hosts import Team
+from gtdella_jax.driver.runtime.monitor import Monitor
+from gtdella_jax.errors import InputError, SettingError, TaskError
+
+METHODS: dict[str, type[Method]] = {"shrinkage": Shrinkage, "paper": Paper, "batch": Batch}
+
+
+def fit(
+    logs: Logs,
+    features: FeatureMap | Callable | str | None = None,
+    *,
+    method: str = "shrinkage",
+    descriptors: Any = None,
+    seed: int = 0,
+    trace_decay: float = 0.0,
+    device: str | None = None,
+    devices: int = 1,
+    dtype: str = "float64",
+    across_hosts: bool = False,
+    monitor: Monitor | None = None,
+    **settings: Any,
+) -> Model:
+    """Learn a library, and a value function for each task in the logs.
+
+    Args:
+        logs: From `from_arrays` or `read_logs`.
+        features: "network" to learn them, a name such as "identity" or "rbf:6", a map from
+            `gtdella_jax.features`, or a JAX function of one observation. By default, a network once
+            the logs can train one, and until then a fixed map that suits the columns. The default
+            and "network" go on learning in `update`.
+        method: "shrinkage", the default estimator, has no settings. "paper" is equations 4 and
+            5 in order of arrival, and "batch" is alternation on equation 3.
+        descriptors: What is known of each task besides its rows, as for `describe`.
+        seed: For training a network. The same seed gives the same model.
+        trace_decay: The λ of LSTD(λ) on fixed features. Higher leans more on the rewards that
+            followed along a trajectory: less bias from coarse features, and more noise.
+        device: "cpu" or "gpu"; by default, JAX's choice. The model stays there.
+        devices: How many of this process's devices the tasks are sharded over.
+        dtype: "float32" halves the memory, at some cost in accuracy.
+        across_hosts: Share the work among the processes of `jax.distributed`. Each passes the
+            logs of its own tasks, or all pass the same. Each gets the whole library with its
+            tasks; see `join`.
+        monitor: Hears of the progress. With `Checkpoints`, a call that was killed resumes.
+        **settings: For "paper" and "batch":
+            `k`, the number of basis columns (5);
+            `mu` and `lam`, the weights of ‖s‖₁ and ‖L‖²_F (in proportion to the data's scale);
+            `solver`, which finds each α: "exact", "gtd0", "descent", an Optax optimiser, or
+            `GTD0(...)` or `Descent(...)`;
+            `gradient_term`, False to expand J without its gradient, as the paper does;
+            `revisit`, True to code the earlier tasks again whenever the library grows by half.
+
+    >>> import gtdella_jax as gj
+    >>> state = [[1, 0, 0, 0]]
+    >>> logs = gj.from_arrays(task="a", obs=state, reward=[1], next_obs=state, gamma=0.9)
+    >>> gj.predict(gj.fit(logs, features="identity"), "a", state).round(2)
+    array([10.])
+    """
+    require_logs(logs)
+    if not (isinstance(trace_decay, numbers.Real) and 0 <= float(trace_decay) <= 1):
+        raise SettingError(f"trace_decay must be between 0 and 1, not {trace_decay!r}")
+    if not (isinstance(seed, numbers.Integral) and seed >= 0):
+        raise SettingError(f"seed must be a whole number from 0 up, not {seed!r}")
+    if trace_decay and method == "shrinkage" and is_network(features):
+        raise SettingError("a network learns its own trace_decay; leave that setting out")
+    if across_hosts and monitor is not None:
+        raise SettingError("a fit across hosts takes no monitor")
+    if across_hosts and descriptors is not None:
+        raise SettingError("a fit across hosts takes no descriptors; describe the joined model")
+    described = Descriptors().including({} if descriptors is None else descriptors)
+    if described.table and not described.table.keys() & logs.census.tasks.keys():
+        raise InputError(
+            f"the descriptors are of none of the logs' tasks: they have ids such as "
+            f"{next(iter(described.table))!r}, and the logs {next(iter(logs.census.tasks))!r}"
+        )
+    how, compute = make_method(method, settings), Compute(device, devices, dtype)
+    with compute.scope():
+        monitor = monitor or Monitor()
+        monitor.begin((logs.census.digest, seed))
+        everyone = Team.of_all_hosts() if across_hosts else Team()
+        # Hosts that all have the same logs have nothing to tell each other about them.
+        team = Team() if teamwork.have_same_logs(logs, everyone) else everyone
+        whole = teamwork.surveyed(logs, team) if team.size > 1 else logs
+        everyone.require_same(
+            (method, seed, features if isinstance(features, str | None) else "map")
+        )
+        named = is_network(features) and not isinstance(features, Network)
+        grows = named or (features is None and method == "shrinkage" and not trace_decay)
+        growth = Growth(named, int(seed), min(whole.rows, team.size * capacity(logs.obs_dim)))
+        found, progress = (
+            chosen(whole, growth, None, team, monitor) if grows else (choose(features, whole), None)
+        )
+        # Training rounds differently on different processors.
+        found, progress = everyone.first((found, progress)) if progress else (found, None)
+        model = begun(found, whole, how, (compute, float(trace_decay)), team)
+        model = dataclasses.replace(model, descriptors=described)
+        if grows and method == "shrinkage":
+            model = dataclasses.replace(model, growth=growth, memory=Memory(training=progress))
+        return take_in(model, logs, Request(learn=True, across_hosts=across_hosts), monitor)
+
+
+@on_model
+def update(
+    model: Model,
+    logs: Logs,
+    *,
+    retain: float = 1.0,
+    allow_repeats: bool = False,
+    across_hosts: bool = False,
+    monitor: Monitor | None = None,
+) -> Model:
+    """Add rows of new or revisited tasks, and let the library learn from those tasks.
+
+    Learned features are trained again when the model's memory has grown by a fifth. A task whose
+    new rows show that it has changed loses the weight of its earlier ones. A row that comes again
+    with other numbers replaces the earlier one, if the memory still has that.
+
+    Args:
+        retain: For tasks that drift, the weight of each revisited task's earlier rows: 0.5 halves
+            them, and 0 drops them.
+        allow_repeats: Count rows that the model has had before. By default they are skipped, with
+            a warning. They are known by their times, or else by their content.
+        across_hosts: As for `fit`. Each host passes its part of the model, or all pass the whole.
+        monitor: As for `fit`.
+    """
+    if across_hosts and monitor is not None:
+        raise SettingError("an update across hosts takes no monitor")
+    return take_in(model, logs, Request(True, retain, allow_repeats, across_hosts), monitor)
+
+
+@on_model
+def adapt(
+    model: Model,
+    logs: Logs,
+    *,
+    retain: float = 1.0,
+    allow_repeats: bool = False,
+    monitor: Monitor | None = None,
+) -> Model:
+    """Add rows of new or revisited tasks, and leave the library and other tasks as they are.
+
+    The rows join the library at their task's next `update`, whose keywords these are.
+    """
+    return take_in(model, logs, Request(False, retain, allow_repeats), monitor)
+
+
+def join(models: Iterable[Model]) -> Model:
+    """One model from several that have the same library and different tasks.
+
+    Those are the parts of a fit across hosts, and what `adapt` makes of one model in different
+    places.
+    """
+    parts = list(models)
+    if not parts or not all(isinstance(part, Model) for part in parts):
+        raise InputError("expected a list of models from fit or load_model")
+    first, tasks = parts[0], parts[0].tasks
+    for part in parts[1:]:
+        kinds = [(x.features, x.method, x.trace_decay) for x in (part, first)]
+        if kinds[0] != kinds[1] or not equal(part.library, first.library):
+            raise InputError(
+                "these models have different libraries, so they cannot be joined; update one of "
+                "them with the other's logs, or make the parts from one model with adapt"
+            )
+        for name in (name for name in part.tasks if name in tasks):
+            if not equal(tasks[name].moments, part.tasks[name].moments):
+                raise TaskError(f"these models have different rows for task {name!r}")
+        tasks = tasks.copy([name for name in part.tasks if name not in tasks], part.tasks)
+    clocks = {name: clock for part in parts for name, clock in part.clocks.items()}
+    table = {name: row for part in parts for name, row in part.descriptors.table.items()}
+    described = dataclasses.replace(first.descriptors, table=table)
+    kept = {name: rows for part in parts for name, rows in part.kept.items()}
+    joined = dataclasses.replace(
+        first, tasks=tasks, clocks=clocks, descriptors=described, kept=kept
+    )
+    memories = [part.memory for part in parts if part.memory]
+    return dataclasses.replace(
+        joined, memory=merged(memories, set(tasks.members)) if memories else None
+    )
+
+
+def make_method(name: str, settings: dict[str, Any]) -> Method:
+    """The named method with these settings."""
+    if not isinstance(name, str) or name not in METHODS:
+        raise SettingError(f"unknown method {name!r}; use {', '.join(METHODS)}")
+    known = [field.name for field in dataclasses.fields(METHODS[name])]  # type: ignore[arg-type]
+    for setting in settings.keys() - known:
+        hint = (
+            f"it has {', '.join(known)}" if known else "k, mu and the rest belong to method 'paper'"
+        )
+        raise SettingError(f"method {name!r} has no setting {setting!r}; {hint}")
+    return METHODS[name](**settings)

@@ -1,0 +1,219 @@
+"""Taking in logs: what `fit`, `update` and `adapt` share."""
+
+import numbers
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gtdella_jax.core.status import Status, usable
+from gtdella_jax.driver.learn import estimates, growth, teamwork, vetting
+from gtdella_jax.driver.learn.changes import Watched, watched
+from gtdella_jax.driver.learn.corrections import UNCORRECTED, Corrections, corrections
+from gtdella_jax.driver.learn.describing import kept_up
+from gtdella_jax.driver.learn.method import Lesson
+from gtdella_jax.driver.learn.notices import named, warn, warn_of_changes, warn_of_dropped
+from gtdella_jax.driver.learn.repeats import without_repeats
+from gtdella_jax.driver.logs import Logs, require_logs
+from gtdella_jax.driver.logs.build import continued
+from gtdella_jax.driver.model.memory import Memory
+from gtdella_jax.driver.model.model import Model
+from gtdella_jax.driver.runtime.hosts import Team
+from gtdella_jax.driver.runtime.memory import require_bytes
+from gtdella_jax.driver.runtime.monitor import Monitor
+from gtdella_jax.errors import LogsError, SettingError
+
+# A task remembers this many of its latest visits.
+_VISITS = 256
+# A row unlike any that the features were trained on brings their training this much nearer.
+_STRANGE = 20
+
+
+@dataclass(frozen=True)
+class Request:
+    """How to take the logs in; the calls document each."""
+
+    learn: bool
+    retain: float = 1.0
+    allow_repeats: bool = False
+    across_hosts: bool = False
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.retain, numbers.Real) and 0 <= float(self.retain) <= 1):
+            raise SettingError(f"retain must be between 0 and 1, not {self.retain!r}")
+
+
+def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None) -> Model:
+    """The model with the logs taken in."""
+    require_logs(logs, transitions=False)
+    vetting.require_same_columns(model, logs)
+    team, own, dealt = Team(), None, False
+    if request.across_hosts:
+        team = Team.of_all_hosts()
+        model, own, dealt = _divided(model, logs, team)
+    given, logs = (
+        logs,
+        continued(logs, model.clocks if request.retain else {}, request.allow_repeats),
+    )
+    vetting.require_gammas(model, logs)
+    vetting.require_one_step(model, logs)
+    if request.retain and not request.allow_repeats:
+        vetting.require_new_ids(model, given, logs.timing.had if logs.timing else ())
+    extents = logs.census.tasks
+    names = [name for name in extents if own is None or name in own]
+    job = list(extents.items()), logs.census.digest, model.features, model.method, model.trace_decay
+    job += (model.growth, model.memory and model.memory.gained)  # type: ignore[assignment]
+    _require_room(model, len(model.tasks) + len(names))
+    revised = request.retain and not request.allow_repeats
+    found = corrections(model, given) if revised else UNCORRECTED
+    unseen, names = without_repeats(model, logs, names, found) if revised else (logs, names)
+    monitor = monitor or Monitor()
+    monitor.begin((job, request, model.compute, model.library, model.tasks))
+    if model.growth and any(team.gather(bool(found.replaced))):
+        model = _corrected(model, found, request, team, monitor)
+    if not (names or request.across_hosts):
+        return _timed(model, logs, ())
+
+    watch = watched(model, unseen, names if request.retain else [])
+    retained = {name: request.retain * watch.retained.get(name, 1) for name in names}
+    grown, memory = _grown(model, watch, retained, request, team, monitor)
+    if model.tasks:
+        vetting.warn_of_unseen(grown, logs)
+    new = [name for name in names if name not in model.tasks]
+    before = grown.tasks.including(new)
+    # Under a half-life, a task's gamma is the mean of its discounts, which new waits refine.
+    timed = names if logs.reading.get("half_life") else new
+    before = before.put(before.rows(timed), gamma=[extents[name].gamma for name in timed])
+    lesson = Lesson(before, names, watch.logs, request.learn, team, monitor, dealt)
+    taught = _noted(replace(grown, tasks=before), lesson, logs, request, retained)
+    if watch.names:
+        taught = taught.put(before.rows(watch.names), watch=watch.watches)
+    taught = grown.method.learn(lesson.summed(taught, list(retained.values())), lesson)
+
+    status = taught.tasks.columns.status[before.rows(names)]
+    if failed := [names[i] for i in np.flatnonzero(~usable(status))]:
+        problem = f"the new rows of {named(failed)} were left out: {Status(status.max()).message}"
+        if len(failed) == len(names) and not model.tasks:
+            raise LogsError(f"no task could be fitted; {problem}")
+        warn(problem)
+    others = set() if own is None else logs.clocks.keys() - own
+    taught = _timed(taught, logs, {*failed, *others})
+    sound, rows = lesson.sound(taught)
+    taught = replace(taught, memory=memory and memory.restored(failed, model.memory))
+    taught = taught.put(rows, changed=[name in watch.retained for name in sound])
+    warn_of_changes(model, [name for name in sound if name in watch.retained])
+    if request.retain < 1:
+        warn_of_dropped(model, sound, request.retain)
+    if not request.learn:
+        return estimates.estimated(taught, rows)
+    return kept_up(estimates.caught_up(taught, rows))
+
+
+def _corrected(
+    model: Model, found: Corrections, request: Request, team: Team, monitor: Monitor
+) -> Model:
+    """With corrected rows in its sums. Features that were trained on a gross error train again."""
+    model = growth.rebased(model, model.emptied, found.memory, None, team)
+    if not (request.learn and model.memory and any(team.gather(bool(found.gross)))):
+        return model
+    model, memory = growth.regrown(model, replace(model.memory, training=None), {}, team, monitor)
+    return replace(model, memory=memory)
+
+
+def _grown(
+    model: Model,
+    watch: Watched,
+    retained: dict[str, float],
+    request: Request,
+    team: Team,
+    monitor: Monitor,
+) -> tuple[Model, Memory | None]:
+    """The model with its features learned again if due, and the memory with the new rows."""
+    if not model.growth:
+        return model, None
+    logs, index, member = watch.logs, model.tasks.index, model.tasks.columns.member
+    members = {x for x in (model.memory.tasks if model.memory else ()) if member[index[x]]}
+    members |= {x for x in retained if request.learn or (x in index and member[index[x]])}
+    # What came before a change would only mislead the training.
+    memory = (model.memory or Memory()).including(
+        logs, retained | dict.fromkeys(watch.retained, 0), members
+    )
+    if not any(team.gather(len(index))):  # a first fit, whose features are from these rows
+        return model, replace(memory, gained=0.0)
+    memory = replace(memory, gained=memory.gained + _STRANGE * vetting.strange_rows(model, logs))
+    if not (request.learn and growth.needs_training(model, memory, team)):
+        return model, memory
+    gammas = {name: task.gamma for name, task in logs.census.tasks.items()}
+    return growth.regrown(model, memory, gammas, team, monitor)
+
+
+def _divided(model: Model, logs: Logs, team: Team) -> tuple[Model, set[str], bool]:
+    """This host's part of the model, its tasks, and whether they were dealt from common logs."""
+    if model.method.needs_all_tasks or model.descriptors.table:
+        raise SettingError("method 'batch', revisit and descriptors need all the tasks on one host")
+    settings = model.features, model.method, model.trace_decay, model.compute.dtype, model.library
+    team.require_same(settings, "settings or libraries")
+    own = teamwork.owned(model, logs, team)
+    if teamwork.have_same_logs(logs, team) and not any(team.gather(len(model.tasks))):
+        # These shares give exactly the values of a fit on one host.
+        waiting = {x for x in own if x not in logs.census.tasks}
+        return model, {*model.method.share(list(logs.census.tasks), team), *waiting}, True
+    return teamwork.keeping(model, own), own, False
+
+
+def _timed(model: Model, logs: Logs, left_out: Collection[str]) -> Model:
+    """With the logs' clocks, apart from those of the tasks left out."""
+    new = {name: clock for name, clock in logs.clocks.items() if name not in left_out}
+    if all(model.clocks.get(name) == clock for name, clock in new.items()):
+        return model
+    return replace(model, clocks={**model.clocks, **new})
+
+
+def _noted(
+    model: Model, lesson: Lesson, given: Logs, request: Request, retained: dict[str, float]
+) -> Model:
+    """The tasks with what is noted of their new rows, apart from their sums."""
+    rows = model.tasks.rows(lesson.names)
+    extents = [given.census.tasks[name] for name in lesson.names]
+    old = model.tasks.take(rows, "transitions", "visits", "terminates", "peak", "words")
+    assert lesson.logs is not None
+    added = [lesson.logs.census.tasks[name].visit.rows for name in lesson.names]
+    transitions = old.transitions * list(retained.values()) + added
+    earlier = [visits[1 - _VISITS :] if request.retain else () for visits in old.visits]
+    return model.put(
+        rows,
+        transitions=transitions,
+        visits=np.fromiter(
+            (
+                visits if name in given.clocks else (*visits, new.visit)
+                for name, visits, new in zip(lesson.names, earlier, extents, strict=True)
+            ),
+            object,
+        ),
+        terminates=old.terminates | np.array([new.endings for new in extents], bool),
+        ending=vetting.lone_endings(given, lesson.names) * ~(old.terminates & bool(request.retain)),
+        peak=vetting.usual_peaks(given, lesson.names, bool(request.retain) * old.peak, transitions),
+        words=_words(lesson.logs, lesson.names, old.words),
+    )
+
+
+def _words(logs: Logs, names: Sequence[str], earlier: np.ndarray) -> np.ndarray:
+    """The codes of each task's categories, with those in these logs."""
+    found = {x: set(own) for x, own in zip(names, earlier, strict=True) if own is not None}
+    for chunk in logs if logs.labels else ():
+        codes = np.hstack([x[:, list(logs.labels)] for x in (chunk.rows.obs, chunk.rows.next_obs)])
+        for name, span in (item for item in chunk.spans() if item[0] in found):
+            found[name].update(np.unique(codes[span]).tolist())
+    return np.fromiter((tuple(sorted(found[x])) if x in found else None for x in names), object)
+
+
+def _require_room(model: Model, tasks: int) -> None:
+    kept, working = model.method.footprint(model, tasks)
+    require_bytes(
+        model.compute,
+        kept,
+        working,
+        f"{tasks:,} tasks of {model.d:,} features need",
+        "use fewer features (memory grows with their square), fewer tasks, float32, or a "
+        "smaller k if the method has one",
+    )

@@ -1,0 +1,82 @@
+"""Opening a saved model. It is here, above `model`, because an older file needs the task step."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import optax
+
+from gtdella_jax.driver.learn import estimates
+from gtdella_jax.driver.learn.calls import METHODS
+from gtdella_jax.driver.learn.features import MAPS
+from gtdella_jax.driver.learn.learned import Learned
+from gtdella_jax.driver.learn.method import Lesson
+from gtdella_jax.driver.learn.rounds import Rounds
+from gtdella_jax.driver.learn.shrinkage import Shrinkage
+from gtdella_jax.driver.learn.solvers import SOLVERS
+from gtdella_jax.driver.model import Model, file
+from gtdella_jax.driver.runtime.atomic import lock
+from gtdella_jax.driver.runtime.compute import Compute
+from gtdella_jax.errors import ModelFileError, SettingError
+
+
+def load_model(
+    path: str | os.PathLike[str],
+    *,
+    features: Callable | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    device: str | None = None,
+    devices: int = 1,
+    memory: bool = True,
+) -> Model:
+    """Read a model, ready to predict and to go on learning.
+
+    Args:
+        path: A file from `save_model`.
+        features: For a model fitted with your own feature function, that function. It is checked
+            against outputs stored in the file.
+        optimizer: For a model fitted with your own Optax optimiser, that optimiser. `update` and
+            `adapt` need it; `predict` does not.
+        device, devices: Where the model is to run, as for `fit`.
+        memory: False leaves its memory unread, which predicting does not need.
+    """
+    code = {"function": features, "optimizer": optimizer or _ABSENT}
+    model = file.read(
+        path,
+        Compute(device, devices),
+        {**MAPS, **METHODS, Learned.name: Learned, **SOLVERS, **code},
+        memory,
+    )
+    if model.tasks.columns.estimate.written.any():
+        return model
+    with model.compute.scope():
+        if isinstance(model.method, Shrinkage):
+            model = dataclasses.replace(model, library=Rounds(model, Lesson(model.tasks)).bounded())
+        return estimates.afresh(model)
+
+
+def change_model(
+    path: str | os.PathLike[str], change: Callable[[Model], Model], **loading: Any
+) -> Model:
+    """Load a model, save `change(model)` in its place, and return that.
+
+    Other processes' changes to the file wait for this one, so none is lost. `loading` is for
+    `load_model`.
+    """
+    real = Path(path).expanduser().resolve()
+    if not real.is_file():
+        raise ModelFileError(f"cannot read {path}: there is no such file")
+    with lock(real):
+        model = load_model(path, **loading)
+        if (changed := change(model)) is not model:
+            file.save_model(changed, path)
+    return changed
+
+
+def _ask_for_optimizer(*args: Any, **kwargs: Any) -> Any:
+    raise SettingError("this model uses your own optimiser; pass it to load_model as optimizer=")
+
+
+_ABSENT = optax.GradientTransformation(_ask_for_optimizer, _ask_for_optimizer)

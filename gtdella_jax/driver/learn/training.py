@@ -1,0 +1,126 @@
+"""From remembered rows to the core's training, in few shapes, on one host or several."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from gtdella_jax.core.features import FeatureMap, Network
+from gtdella_jax.core.network import framing, training
+from gtdella_jax.core.network.tape import Tape, laid_out, ordinary
+from gtdella_jax.core.numerics import take
+from gtdella_jax.core.td import Steps
+from gtdella_jax.driver.learn.features import choose, is_network, require_levels
+from gtdella_jax.driver.logs import Logs, Rows
+from gtdella_jax.driver.logs.excerpt import TASKS, capacity
+from gtdella_jax.driver.logs.returns import onward
+from gtdella_jax.driver.runtime.compiling import compiled
+from gtdella_jax.driver.runtime.hosts import Team
+from gtdella_jax.driver.runtime.threads import serial_blas
+from gtdella_jax.errors import LogsError
+
+# Fewer rows than this leave too few held out to choose by, so the default keeps a fixed map.
+_FEWEST_ROWS = 2000
+# A small tape is padded to this many tasks, and to a quarter of the memory's rows.
+_FEW_TASKS = 64
+
+
+def is_worthwhile(logs: Logs, team: Team) -> bool:
+    """Whether there are rows enough, in trajectories that are long enough to show their returns."""
+    if logs.rows < _FEWEST_ROWS:
+        return False
+    kept = [(rows, np.minimum(rows.ratio, 1)) for rows in logs.excerpt.values()]
+    observed = np.concatenate([onward(rows, x * (1 - rows.discount), x) for rows, x in kept])
+    return all(team.gather(bool(observed.mean() > 0.5)))
+
+
+def frame_for(logs: Logs, paired: bool = True) -> Network:
+    """A network for these logs' columns, with no units or weights yet."""
+    require_levels(logs, logs.categories)
+    levels = [x if j in logs.categories else None for j, x in enumerate(logs.census.levels)]
+    return framing.blank(levels, paired)
+
+
+def trained(logs: Logs, earlier: Any, seed: int, team: Team) -> tuple[Network, training.Training]:
+    """A network for the logs' excerpt, going on from an `earlier` training if its shapes suit."""
+    frame, tasks = frame_for(logs), list(logs.excerpt.values())
+    if not any(np.abs(rows.reward).max() < np.finfo(np.float32).max for rows in tasks):
+        raise LogsError("no task could be fitted; the rewards are too large to square")
+    start = _untrained(frame)
+    if earlier and jax.tree.map(np.shape, earlier) == jax.tree.map(np.shape, start):
+        start = earlier
+    given = frame, start, *padded_steps(tasks, team), np.uint32(seed % 2**32)
+    with serial_blas():
+        found = _train(*given) if team.size == 1 else _train_together(given)
+        network, progress = jax.device_get(found)
+    return dataclasses.replace(network), progress  # which makes its arrays read-only float64
+
+
+def features_for(asked: Any, logs: Logs) -> FeatureMap:
+    """`choose`, or for the name "network" one that is trained once."""
+    named = is_network(asked) and not isinstance(asked, Network)
+    return trained(logs, None, 0, Team())[0] if named else choose(asked, logs)
+
+
+def padded_steps(tasks: Sequence[Rows], team: Team) -> tuple[Steps, np.ndarray, np.ndarray]:
+    """The tasks' rows end to end, each row's task, and an empty array with the tape's sizes."""
+    rows, counts = capacity(tasks[0].obs.shape[1]), [len(own.reward) for own in tasks]
+    room = sum(counts) + sum(1 + (own.next_obs[:-1] != own.obs[1:]).any(1).sum() for own in tasks)
+    small = all(team.gather(bool(room <= rows // 4 and len(tasks) <= _FEW_TASKS)))
+    rows, size, slots = (rows // 4, rows // 4, _FEW_TASKS) if small else (rows, 2 * rows, TASKS)
+
+    def whole(parts: Any) -> np.ndarray:
+        found = np.concatenate(parts)
+        return np.pad(found, [(0, rows - len(found))] + [(0, 0)] * (found.ndim - 1))
+
+    columns = (whole([getattr(own, name) for own in tasks]) for name in Steps._fields[:-1])
+    owner = whole([np.repeat(np.arange(len(tasks), dtype=np.int32), counts)])
+    return Steps(*columns, np.arange(rows) < sum(counts)), owner, np.zeros((slots, size, 0))  # type: ignore[call-arg]
+
+
+def taped(steps: Steps, owner: jax.Array, sizes: jax.Array) -> Tape:
+    """The tape of `padded_steps`."""
+    return laid_out(ordinary(steps, owner, len(sizes)), owner, *sizes.shape[:2])
+
+
+def _on_rows(
+    frame: Network,
+    start: Any,
+    steps: Steps,
+    owner: Any,
+    sizes: Any,
+    seed: Any,
+    axis: str | None = None,
+) -> Any:
+    return training.train(frame, start, taped(steps, owner, sizes), jax.random.key(seed), axis=axis)
+
+
+_train, _untrained = compiled(_on_rows), compiled(training.untrained)
+
+
+def _train_together(given: tuple) -> Any:
+    """Each host's rows stay on its first device, and only sums and gradients pass between them."""
+    from jax.experimental import multihost_utils
+
+    firsts = {device.process_index: device for device in reversed(jax.devices())}
+    mesh, split = (
+        Mesh(np.array([firsts[i] for i in sorted(firsts)]), ("hosts",)),
+        PartitionSpec("hosts"),
+    )
+    own = multihost_utils.host_local_array_to_global_array(
+        take(jax.tree.map(np.asarray, given), None), mesh, split
+    )
+    return jax.tree.map(lambda x: x.addressable_data(0), _together(mesh)(*own))
+
+
+@functools.cache
+def _together(mesh: Mesh) -> Any:
+    def one(*given: Any) -> Any:
+        return _on_rows(*take(given, 0), axis="hosts")  # type: ignore[misc]
+
+    specs: Any = {"in_specs": PartitionSpec("hosts"), "out_specs": PartitionSpec()}
+    return compiled(jax.shard_map(one, mesh=mesh, check_vma=False, **specs))

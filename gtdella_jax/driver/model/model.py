@@ -1,0 +1,119 @@
+"""A model: a library of fixed size, and a store of tasks."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+
+from gtdella_jax.core.features import FeatureMap, Function, Identity
+from gtdella_jax.driver.logs.rows import Rows
+from gtdella_jax.driver.logs.timing import Clock
+from gtdella_jax.driver.model import schema
+from gtdella_jax.driver.model.columns import Columns
+from gtdella_jax.driver.model.descriptors import Descriptors
+from gtdella_jax.driver.model.memory import Growth, Memory
+from gtdella_jax.driver.model.store import Common, Store
+from gtdella_jax.driver.runtime.compute import Compute
+from gtdella_jax.errors import InputError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """What `fit` returns. It never changes: `update` and `adapt` return new ones.
+
+    Attributes:
+        features: The feature map, with its bounds.
+        columns: What it knows of the observation columns.
+        method: The method and its settings.
+        compute: The devices and the precision that calls on this model use.
+        trace_decay: The λ of the traces in every task's moments.
+        fading: Under fixed features, a row of age n has the weight exp(−fading · n).
+        library: The method's pytree of what the tasks share.
+        common: What queries need of the library.
+        tasks: Each task's record by id, in order of first arrival.
+        descriptors: What is known of tasks besides their rows.
+        clocks: Where the rows lie in time, for each task that has had any with times.
+        growth: How the features are learned again; None if they stay as they are.
+        memory: The rows that they are learned from; None if there are none at hand.
+        kept: In a model of action values, each task's rows. Every new policy needs them again.
+    """
+
+    features: FeatureMap
+    columns: Columns
+    method: Any
+    compute: Compute
+    trace_decay: float
+    library: Any
+    common: Common
+    tasks: Store
+    fading: float = 0.0
+    descriptors: Descriptors = field(default_factory=Descriptors)
+    clocks: Mapping[str, Clock] = field(default_factory=dict)
+    kept: Mapping[str, Rows] = field(default_factory=dict)
+    growth: Growth | None = None
+    memory: Memory | None = None
+
+    @classmethod
+    def empty(
+        cls, features: FeatureMap, columns: Columns, method: Any, compute: Compute, decay: float
+    ) -> "Model":
+        """A model of no tasks. Its arrays are zeros that take no memory."""
+        blank = schema.blank(method, features.size(len(columns.ranges)), compute.dtype)
+        library, common = blank.pop("library"), blank.pop("common")
+        return cls(features, columns, method, compute, decay, library, common, Store.empty(**blank))
+
+    @property
+    def emptied(self) -> "Model":
+        """A model of no tasks, with this one's features and settings."""
+        empty = self.empty(self.features, self.columns, self.method, self.compute, self.trace_decay)
+        return replace(empty, fading=self.fading)
+
+    @property
+    def obs_dim(self) -> int:
+        """The number of observation columns."""
+        return len(self.columns.ranges)
+
+    @property
+    def d(self) -> int:
+        """The number of features."""
+        return len(self.common.mean)
+
+    @property
+    def has_prior(self) -> bool:
+        """Whether the method gives intervals, residuals, and values for a task with no rows."""
+        return self.common.newcomer.covariance is not None
+
+    def strangeness(self, states: np.ndarray) -> np.ndarray:
+        """How far each state lies outside those that the features were chosen for."""
+        if isinstance(self.features, Identity | Function):
+            return np.zeros(len(states))
+        return self.columns.strangeness(states)
+
+    def put(self, rows: np.ndarray, **fields: Any) -> "Model":
+        """With these fields of the tasks at these rows replaced."""
+        return replace(self, tasks=self.tasks.put(rows, **fields))
+
+    def __repr__(self) -> str:
+        return (
+            f"Model(method={self.method.label!r}, features={str(self.features)!r}, "
+            f"d={self.d}, tasks={len(self.tasks)})"
+        )
+
+
+def on_model(function: Callable[Concatenate[Model, P], T]) -> Callable[Concatenate[Model, P], T]:
+    """Check a call's first argument, and run the call on that model's devices and precision."""
+
+    @functools.wraps(function)
+    def wrapped(model: Model, *args: P.args, **kwargs: P.kwargs) -> T:
+        if not isinstance(model, Model):
+            kind = type(model).__name__
+            raise InputError(f"expected a model from fit or load_model, not {kind}")
+        with model.compute.scope():
+            return function(model, *args, **kwargs)
+
+    return wrapped

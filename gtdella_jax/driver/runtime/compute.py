@@ -1,0 +1,139 @@
+"""Where the work runs: on which devices, in which precision, and on how many threads."""
+
+import contextlib
+import functools
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from gtdella_jax.core.numerics import map_present, on_cpu
+from gtdella_jax.driver.runtime.batching import padded, runs
+from gtdella_jax.driver.runtime.compiling import compiled
+from gtdella_jax.driver.runtime.threads import cores, in_order
+from gtdella_jax.errors import SettingError
+
+J = TypeVar("J")
+T = TypeVar("T")
+
+_MOST_THREADS = 8
+_BATCH_NUMBERS = 2**20
+
+
+@dataclass(frozen=True)
+class Compute:
+    """The settings that `fit` documents as `device`, `devices` and `dtype`."""
+
+    device: str | None = None
+    devices: int = 1
+    dtype: str = "float64"
+
+    def __post_init__(self) -> None:
+        if self.device not in (None, "cpu", "gpu"):
+            raise SettingError(f"device must be 'cpu' or 'gpu', not {self.device!r}")
+        if not isinstance(self.devices, numbers.Integral) or self.devices < 1:
+            raise SettingError(f"devices must be a whole number of 1 or more, not {self.devices!r}")
+        name = getattr(self.dtype, "__name__", str(self.dtype))
+        if name not in ("float32", "float64"):
+            raise SettingError(f"dtype must be 'float64' or 'float32', not {self.dtype!r}")
+        object.__setattr__(self, "dtype", name)
+        _find(self.device, self.devices)
+        if self.devices > 1 and partitioner_crashes():
+            raise SettingError(
+                f"JAX {jax.__version__} crashes when it shards this work; upgrade it, or set "
+                f"JAX_USE_SHARDY_PARTITIONER=0"
+            )
+
+    @property
+    def chosen(self) -> tuple[Any, ...]:
+        """This process's devices that the work runs on."""
+        return _find(self.device, self.devices)
+
+    @property
+    def is_cpu(self) -> bool:
+        """Whether small batches suit it."""
+        with self.scope():
+            return on_cpu()
+
+    @property
+    def threads(self) -> int:
+        """How many calls run at once."""
+        return 1 if self.devices > 1 else min(cores(), _MOST_THREADS)
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Apply the precision and the device to this thread, for the length of the block."""
+        with jax.enable_x64(self.dtype == "float64"), jax.default_device(self.chosen[0]):
+            yield
+
+    def capacity(self, d: int) -> int:
+        """The tasks in one call, so that each of their d × d matrices takes a few megabytes."""
+        room = 1 if self.is_cpu else 16
+        return int(np.clip(room * _BATCH_NUMBERS // d**2, 1, room * 64)) * self.devices
+
+    def run(self, function: Callable[[J], T], jobs: Sequence[J]) -> Iterator[T]:
+        """Each job's result in order, with a few under way at a time."""
+
+        first = self.chosen[0]  # the caller's default device is not that of a new thread
+
+        def scoped(job: J) -> T:
+            with jax.default_device(first), self.scope():
+                return function(job)
+
+        return map(function, jobs) if len(jobs) < 2 else in_order(scoped, jobs, self.threads)
+
+    def over_tasks(
+        self, function: Callable[..., T], *static: Any, over_rows: bool = False
+    ) -> Callable[[Any, Any, Any], T]:
+        """`function(*static, shared, task)`, jitted and sharded, as f(shared, tasks, present)."""
+        return _over_tasks(self.chosen, function, static, over_rows)
+
+    def each(
+        self, function: Callable[..., T], shared: Any, fetch: Callable, rows: np.ndarray, d: int
+    ) -> Iterator[T]:
+        """`over_tasks` on any number of tasks, a batch at a time. `fetch` stacks padded rows."""
+        mapped, size = self.over_tasks(function), self.capacity(d)
+
+        def call(run: np.ndarray) -> T:
+            found = mapped(shared, fetch(padded(run, size)), np.arange(size) < len(run))
+            return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(run)], found)
+
+        return self.run(call, list(runs(rows, size)))
+
+
+def partitioner_crashes() -> bool:
+    """Whether JAX would use 0.11's Shardy, which segfaults compiling the sharded task step."""
+    return jax.__version__.startswith("0.11.") and jax.config.values["jax_use_shardy_partitioner"]
+
+
+def _find(device: str | None, count: int) -> tuple[Any, ...]:
+    """This many devices, from the user's default one on if that is of the right kind."""
+    default = jax.config.jax_default_device  # type: ignore[attr-defined]
+    try:
+        found = jax.local_devices(backend=device or getattr(default, "platform", default))
+    except RuntimeError:
+        raise SettingError(
+            f"JAX finds no {device} here; for an NVIDIA GPU, install the 'cuda' extra"
+        ) from None
+    if len(found) < count:
+        raise SettingError(f"{count} devices were asked for, but JAX has {len(found)}")
+    first = found.index(default) if default in found else 0
+    return tuple((found[first:] + found[:first])[:count])
+
+
+@functools.lru_cache(maxsize=128)
+def _over_tasks(devices: tuple, function: Callable, static: tuple, over_rows: bool) -> Callable:
+    def local(shared: Any, tasks: Any, present: Any) -> Any:
+        return map_present(functools.partial(function, *static, shared), tasks, present)
+
+    if len(devices) == 1:
+        return compiled(local, over_rows)
+    mesh, split = Mesh(np.array(devices), ("tasks",)), PartitionSpec("tasks")
+    specs = PartitionSpec(), split, split
+    return compiled(
+        jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False), over_rows
+    )

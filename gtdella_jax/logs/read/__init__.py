@@ -1,6 +1,0 @@
-"""Logs from files, tables and other libraries' layouts. It imports only the rest of `logs`."""
-
-from gtdella_jax.logs.read.collect import collect
-from gtdella_jax.logs.read.reader import read_logs
-
-__all__ = ["collect", "read_logs"]

@@ -1,0 +1,194 @@
+"""Running a study: tuning on some seeds, and reporting on others."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from gtdella_jax.driver.runtime.compute import Compute
+from gtdella_jax.driver.runtime.memory import require_bytes
+from gtdella_jax.driver.runtime.monitor import Monitor
+from gtdella_jax.errors import Notice, SettingError, TaskWarning
+from gtdella_jax.uses.bench import grids
+from gtdella_jax.uses.bench import study as studies
+from gtdella_jax.uses.bench.cells import Runner
+from gtdella_jax.uses.bench.domains.trial import METRICS, Domain
+from gtdella_jax.uses.bench.fingerprints import fingerprint
+from gtdella_jax.uses.bench.folder import Folder
+from gtdella_jax.uses.bench.methods import METHODS
+from gtdella_jax.uses.bench.protocol import Method, is_jitted
+from gtdella_jax.uses.bench.results import Outcome, Results, Runs, chosen
+from gtdella_jax.uses.bench.study import Study
+
+# About how many numbers the cells that a GPU works on at once may take, and the most seeds in them.
+_GPU_NUMBERS, _GPU_SEEDS = 2**30, 16
+
+
+def compare(
+    domains: Any = "random-mdp",
+    methods: Any = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    replace: bool = False,
+    device: str | None = None,
+    devices: int = 1,
+    monitor: Monitor | None = None,
+    **settings: Any,
+) -> Results:
+    """Tune each method on each domain, and score it on other seeds.
+
+    Args:
+        domains: Names, or a `Family`, a `Gym` or `Logs`; or a list of those, or a mapping by name.
+        methods: Names, a `Method`, or a function for `online`; likewise. By default, all that suit.
+        out: A folder for the tables, the figures and every run. A study that is run there again
+            resumes, and new seeds, methods or domains are added to it.
+        replace: Put this study in place of the folder's. Runs that are still the same are reused.
+        device, devices, monitor: As for `fit`.
+        **settings: The rest of `Study`, such as `seeds`, `rows` and `grids`.
+    """
+    folder = Folder(None if out is None else Path(out).expanduser())
+    study = Study.of({"domains": domains, "methods": methods} | settings)
+    study = study if replace else folder.extended(study)
+    bench = Bench(
+        study, Compute(device, devices, study.dtype), folder, monitor or Monitor(), replace
+    )
+    tried = {name: grids.settings(grid) for name, grid in bench.axes.items()}
+    tunable = {name: own for name, own in tried.items() if own[1:]}
+    outcomes = []
+    for domain in study.domains:
+        tuned = bench.measure(domain, tunable, range(study.tuning_seeds), tuning=True)
+        picks = {x: chosen(tuned[x], study.metric) if x in tuned else (0, False) for x in tried}
+        found = bench.measure(domain, {x: [tried[x][picks[x][0]]] for x in tried}, study.seeds)
+        if np.isnan(next(iter(found.values())).scores[..., METRICS.index(study.metric)]).all():
+            raise SettingError(f"{domain} has no true moments, so its only metric is error")
+        outcomes += [
+            Outcome(domain, x, bench.axes[x], tuned.get(x), *picks[x], found[x]) for x in tried
+        ]
+    results = Results(study, outcomes)
+    if folder.path:
+        from gtdella_jax.uses.bench import outputs  # here, for it loads Matplotlib
+
+        outputs.write(results, folder.path)
+    return results
+
+
+@dataclass
+class Bench:
+    """A study's domains and methods, found and checked before any work.
+
+    `counts` are the rows to score at, in place of the study's checkpoints.
+    """
+
+    study: Study
+    compute: Compute
+    folder: Folder
+    monitor: Monitor
+    replace: bool = False
+    counts: list[int] | None = None
+
+    def __post_init__(self) -> None:
+        study = self.study
+        self.methods = {name: studies.method(x) for name, x in study.methods.items()}
+        self.axes = study.axes(self.methods)
+        with self.compute.scope():
+            self.domains = {name: studies.domain(x) for name, x in study.domains.items()}
+            code = {f"domain {name}": x.about() for name, x in self.domains.items()}
+            for domain in self.domains.values():
+                need = self.compute.devices * self._numbers(domain)
+                require_bytes(self.compute, 0, need, "these rows need", "use fewer tasks or rows")
+        code |= {
+            f"method {name}": {"code": fingerprint((x.learn, x.values))}
+            for name, x in self.methods.items()
+        }
+        self.folder.claim(study, code, self.compute.chosen[0].device_kind, self.replace)
+
+    def measure(
+        self,
+        domain: str,
+        wanted: Mapping[str, list[grids.Setting]],
+        seeds: Sequence[int],
+        tuning: bool = False,
+        revisit: bool = True,
+    ) -> dict[str, Runs]:
+        """The methods' runs with these settings, of which only the missing ones are computed."""
+        names = [f"tuning{seed}" if tuning else f"seed{seed}" for seed in seeds]
+        known = {x: [self.folder.read(domain, x, name) for name in names] for x in wanted}
+
+        def missing(method: str, i: int) -> list[grids.Setting]:
+            return [x for x in wanted[method] if grids.label(x) not in known[method][i]]
+
+        def run(runner: Runner, method: str, group: list[int]) -> None:
+            cells = [(place, i, x) for place, i in enumerate(group) for x in missing(method, i)]
+            values = [
+                (place, {name: x.value for name, x in own.items()}) for place, _, own in cells
+            ]
+            for (_, i, setting), found in zip(
+                cells, runner.run(self.methods[method], values), strict=True
+            ):
+                known[method][i][grids.label(setting)] = found
+            for i in {cell[1] for cell in cells}:
+                self.folder.write(domain, method, names[i], known[method][i])
+
+        waiting = [i for i in range(len(seeds)) if any(missing(x, i) for x in wanted)]
+        source, compute = self.domains[domain], self.compute
+        self.monitor.start(f"{domain}, {'tuning' if tuning else 'scoring'}", len(waiting))
+        with compute.scope(), warnings.catch_warnings():
+            for kind in (Notice, TaskWarning):
+                warnings.simplefilter("ignore", kind)
+            width = 1 if compute.is_cpu else max(_GPU_NUMBERS // self._numbers(source), 1)
+            size = (
+                max(compute.threads, compute.devices)
+                if compute.is_cpu
+                else min(width, _GPU_SEEDS, len(seeds))
+            )
+            for first in range(0, len(waiting), size):
+                group = waiting[first : first + size]
+                trials = self._drawn(
+                    source, [seeds[i] for i in group], tuning, revisit and not tuning
+                )
+                trials += trials[:1] * (size - len(trials))  # so that there is one shape to compile
+                runner = Runner(
+                    trials,
+                    source.latest,
+                    self.study,
+                    self.counts or self.study.checkpoints,
+                    compute,
+                    width,
+                )
+                due = [x for x in wanted if any(missing(x, i) for i in group)]
+                shared = [x for x in due if _runs_beside_others(self.methods[x])]
+                list(compute.run(lambda x, r=runner, g=group: run(r, x, g), shared))  # type: ignore[misc]
+                for method in (x for x in due if x not in shared):
+                    run(runner, method, group)
+                self.monitor.reached(first + len(group), None)
+        return {
+            method: Runs.of([[own[grids.label(x)] for x in settings] for own in known[method]])
+            for method, settings in wanted.items()
+        }
+
+    def _drawn(self, domain: Domain, seeds: list[int], *how: bool) -> list:
+        def draw(seed: int) -> Any:
+            return jax.device_get(domain.draw(self.study.sizes, seed, *how))
+
+        return list(self.compute.run(draw, seeds) if domain.threadsafe else map(draw, seeds))
+
+    def _numbers(self, domain: Domain) -> int:
+        """About how many one cell works on."""
+        sizes = self.study.sizes
+        return (
+            10
+            * domain.width()
+            * (sizes.test_tasks * sizes.rows + sizes.train_tasks * sizes.train_rows)
+        )
+
+
+def _runs_beside_others(method: Method) -> bool:
+    """Our traced methods do. Others may keep state, or make batched LAPACK calls that can hang."""
+    return method in METHODS.values() and all(
+        is_jitted(x) for x in (method.values, method.learn) if x
+    )

@@ -1,0 +1,72 @@
+"""Reading what several commands take: logs with their descriptors, and another model's settings."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gtdella_jax as gj
+from gtdella_jax.driver.learn.features import untrained
+from gtdella_jax.driver.logs import Logs
+from gtdella_jax.driver.logs.roles import LAST_ROW, listed
+from gtdella_jax.driver.model import Model
+from gtdella_jax.driver.runtime.hosts import Team
+from gtdella_jax.uses.cli import options
+from gtdella_jax.uses.cli.groups import Given
+
+
+def descriptors(given: str | None, paths: list[Path], logs: Logs, like: Model | None) -> Any:
+    """From a file or from columns of the logs; by default, any columns that the model has used."""
+    known = (
+        list({name: 0 for row in like.descriptors.table.values() for name in row}) if like else []
+    )
+    if not (given or known):
+        return None
+    from gtdella_jax.uses.read.descriptors import read_descriptors
+
+    task, encoding = (logs.reading.get(name) for name in ("task", "encoding"))
+    if given and (Path(given).is_file() or Path(given).suffix.lower() in (".csv", ".xlsx")):
+        return read_descriptors(Path(given), task, None, encoding, known=logs.census.tasks)
+    return read_descriptors(
+        paths, task, listed(given) or known, encoding, not given, logs.census.tasks
+    )
+
+
+def own_logs(paths: list[Path], across_hosts: bool, **reading: Any) -> Logs:
+    """The logs. Hosts that all name the same files share them out, unless tasks span the shares."""
+    team = Team.of_all_hosts() if across_hosts else Team()
+    if team.size > 1:
+        from gtdella_jax.uses.read import sources
+
+        files = list(sources.expand(options.one_or_many(paths))[0])
+        names = [
+            (str(x), Path(x).stat().st_size) if isinstance(x, str | Path) else None for x in files
+        ]
+        if team.agrees(names) and len(files) >= team.size:
+            share = np.array_split(np.arange(len(files)), team.size)[team.index]
+            logs = gj.read_logs([files[i] for i in share], **reading)
+            tasks = [
+                name for own in team.gather([*{**logs.census.tasks, **logs.clocks}]) for name in own
+            ]
+            if len(set(tasks)) == len(tasks):
+                return logs
+    return gj.read_logs(options.one_or_many(paths), **reading)
+
+
+def to_assess(
+    paths: list[Path], columns: Given, settings: Given, like: Model | None
+) -> tuple[Logs, Given]:
+    """The logs, and `fit`'s settings, with those that are not given taken from a model."""
+    if like and like.columns.reading.get("terminated") == LAST_ROW:
+        columns = {"terminated": LAST_ROW} | columns
+    logs = gj.read_logs(options.one_or_many(paths), **columns, like=like)
+    inherited: Given = {}
+    if like:
+        inherited = {"trace_decay": like.trace_decay}
+        if "obs" not in columns:
+            inherited["features"] = untrained(like.features)
+        if "method" not in settings:
+            inherited |= {"method": like.method.label, **vars(like.method)}
+    table = {**(like.descriptors.table if like else {})}
+    table |= descriptors(settings.get("descriptors"), paths, logs, None) or {}
+    return logs, inherited | settings | {"descriptors": table or None}

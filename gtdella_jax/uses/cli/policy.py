@@ -1,0 +1,145 @@
+"""The commands for policies: `fit-policy`, `update-policy` and `act`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import gtdella_jax as gj
+from gtdella_jax.driver.logs import Logs
+from gtdella_jax.driver.logs.names import figure
+from gtdella_jax.driver.model import Model
+from gtdella_jax.uses.cli import options
+from gtdella_jax.uses.cli.groups import Given, grouped
+from gtdella_jax.uses.cli.learn import check_destination
+from gtdella_jax.uses.cli.overview import show_dropped
+from gtdella_jax.uses.cli.terminal import complain, say, show_json, show_table, working
+from gtdella_jax.uses.cli.use import deliver
+from gtdella_jax.uses.control.acting import Actions, known_actions
+from gtdella_jax.uses.control.evaluation import PolicyValue, TooFewRows
+
+Holdout = Annotated[
+    float, Option(help="The share of each task's rows on which to value the policy. 0 skips that.")
+]
+Rounds = Annotated[int, Option(help="The most rounds of policy iteration.")]
+_WORST = 10
+
+
+@grouped
+def fit_policy(
+    logs: options.LogFiles,
+    out: options.ModelOut,
+    columns: Given,
+    action: Annotated[str, Option(help="The column of actions, as numbers.")] = "action",
+    features: Annotated[
+        str | None,
+        Option(help="Of the state, as for fit.", show_default="a network for large logs"),
+    ] = None,
+    seed: Annotated[int, Option(min=0, help="For training a network.")] = 0,
+    rounds: Rounds = 15,
+    holdout: Holdout = 0.25,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Learn for each task the policy that earns the most reward, from logged actions.
+
+    Example: gtdella fit-policy logs.csv --task pump --obs level --action speed --reward profit
+    --gamma 0.9 -o policy.npz
+    """
+    check_destination(out)
+    settings: Given = {"features": features, "rounds": rounds, "seed": seed, "device": device}
+    with working("Reading") as spinner:
+        data = gj.read_logs(options.one_or_many(logs), **columns, action=action)
+        spinner.update("Valuing a policy on held-out rows")
+        value = _valued(data, holdout, **settings)
+        spinner.update("Learning from all the rows")
+        gj.save_model(model := gj.control.fit_policy(data, **settings), out)
+    _show(model, out, data, value, json)
+
+
+@grouped
+def update_policy(
+    model: options.ModelFile,
+    logs: options.LogFiles,
+    columns: Given,
+    action: Annotated[
+        str | None, Option(help="The column of actions.", show_default="the model's")
+    ] = None,
+    replace: Annotated[bool, Option("--replace", help="Drop these tasks' earlier rows.")] = False,
+    allow_repeats: options.AllowRepeats = False,
+    rounds: Rounds = 15,
+    holdout: Holdout = 0.25,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Add logs of new or known tasks to a policy, in place. Columns default to the model's.
+
+    Example: gtdella update-policy policy.npz next-week.csv
+    """
+    settings: Given = {"rounds": rounds, "replace": replace, "allow_repeats": allow_repeats}
+    found: Given = {}
+
+    def change(old: Model) -> Model:
+        known_actions(old)
+        data = gj.read_logs(options.one_or_many(logs), **columns, action=action, like=old)
+        found.update(logs=data, value=_valued(data, holdout, model=old, **settings))
+        return gj.control.adapt_policy(old, data, **settings)
+
+    with working("Learning"):
+        changed = gj.change_model(model, change, device=device)
+    _show(changed, model, found["logs"], found["value"], json)
+
+
+def act(
+    model: options.ModelFile,
+    states: options.States,
+    out: options.Table = None,
+    for_task: options.ForTask = None,
+    allow_new: options.AllowNew = False,
+    encoding: options.Encoding = None,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Give the best action at each state in a file.
+
+    Example: gtdella act policy.npz states.csv -o actions.csv
+    """
+    found = Actions(gj.load_model(model, device=device), states, for_task, 0.9, allow_new, encoding)
+    deliver(found, states, out, json)
+
+
+def _valued(logs: Logs, holdout: float, **settings: Any) -> PolicyValue | None:
+    try:
+        return gj.control.evaluate_policy(logs, holdout=holdout, **settings) if holdout else None
+    except TooFewRows as problem:
+        complain("warning", f"the policy was not valued: {problem}")
+        return None
+
+
+def _show(model: Model, path: Path, logs: Logs, value: PolicyValue | None, json: bool) -> None:
+    if json:
+        about = {"features": str(model.features), "tasks": list(logs.census.tasks)}
+        show_json(model=path, **about, rows=logs.rows, dropped=logs.dropped, value=value)
+        return
+    if value:
+        say(value.verdict)
+        worst = sorted(value.tasks, key=lambda x: x.low + x.high)[:_WORST]
+        show_table(
+            [
+                "Tasks that gain least" if value.tasks[_WORST:] else "Task",
+                "learned",
+                "logged",
+                "90% interval of the gain",
+            ],
+            (
+                [
+                    x.task,
+                    figure(x.learned),
+                    figure(x.logged),
+                    f"{figure(x.low)} to {figure(x.high)}",
+                ]
+                for x in worst
+            ),
+        )
+    show_dropped(logs)
+    say(f"Features: {model.features}. Tasks: {len(model.tasks):,}. Model: {path}")

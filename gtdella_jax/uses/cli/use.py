@@ -1,0 +1,117 @@
+"""The commands that read a model: `predict`, `suggest` and `report`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import gtdella_jax as gj
+from gtdella_jax.driver.runtime.atomic import replacing
+from gtdella_jax.errors import SettingError
+from gtdella_jax.uses import predictions
+from gtdella_jax.uses.cli import inputs, options
+from gtdella_jax.uses.cli.overview import counted, show_dropped
+from gtdella_jax.uses.cli.terminal import Watching, answer, complain, say, show_json, working
+from gtdella_jax.uses.csv_output import write_csv, write_rows
+
+
+def predict(
+    model: options.ModelFile,
+    states: options.States,
+    out: options.Table = None,
+    for_task: options.ForTask = None,
+    level: Annotated[float, Option(help="The intervals' coverage.")] = 0.9,
+    allow_new: options.AllowNew = False,
+    encoding: options.Encoding = None,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Give the value of each state in a file, with intervals for it and for the return.
+
+    low and high bound the true value. return_low and return_high bound what will really follow.
+
+    Example: gtdella predict model.npz states.csv -o values.csv
+    """
+    loaded = gj.load_model(model, device=device, memory=False)
+    found = predictions.Predictions(loaded, states, for_task, level, allow_new, encoding)
+    deliver(found, states, out, json)
+
+
+def deliver(found: predictions.Predictions, states: Path, out: Path | None, json: bool) -> None:
+    """Write or print a row for each state. A file is replaced only if it holds such results."""
+    if out is not None:
+        options.require_table(out, last=found.results)
+        if out.exists() and out.samefile(states):
+            raise SettingError(f"{out} is the file of states, so it will not be replaced")
+        with working("Predicting"):
+            write_csv(out, found.header, found)
+        answer(json, f"Wrote {out}", out=out, missing=found.missing.counts, unseen=found.unseen)
+    elif json:
+        show_json(
+            columns=found.header,
+            rows=list(found),
+            missing=found.missing.counts,
+            unseen=found.unseen,
+        )
+    else:
+        write_rows(sys.stdout, found.header, list(found))
+    if found.missing.counts:
+        complain(
+            "warning",
+            f"rows with a missing value have no prediction: {counted(found.missing.counts)}",
+        )
+
+
+def suggest(
+    model: options.ModelFile,
+    tasks: Annotated[
+        list[str] | None,
+        Argument(help="The candidates' ids.", show_default="all known and described"),
+    ] = None,
+    n: Annotated[int, Option("-n", "--n", help="How many to suggest.")] = 5,
+    json: options.Json = False,
+) -> None:
+    """Tell which tasks to log next, and why.
+
+    Example: gtdella suggest model.npz -n 3
+    """
+    found = gj.suggest(gj.load_model(model), tasks or None, n)
+    if json:
+        show_json(suggestions=found)
+        return
+    for place, line in enumerate(found, 1):
+        say(f"{place}. {line.task}: {line.reason}")
+
+
+def report(
+    model: options.ModelFile,
+    logs: Annotated[
+        list[Path] | None,
+        Argument(help="Logs to backtest on, to show how far to trust the values."),
+    ] = None,
+    out: Annotated[Path, Option("--out", "-o", help="The page to write.")] = Path("report.html"),
+    moments: options.Moments = 3,
+    json: options.Json = False,
+) -> None:
+    """Write one self-contained HTML page about a model.
+
+    Example: gtdella report model.npz logs.csv -o report.html
+    """
+    from gtdella_jax.uses.report import page  # here, for it loads Matplotlib
+
+    options.require_place(out)
+    if out.exists() and not page.is_report(out):
+        raise SettingError(f"{out} exists and is not a report, so it will not be replaced")
+    loaded, tested, monitor = gj.load_model(model), None, Watching()
+    with monitor.showing("Reading"):
+        if logs:
+            data, settings = inputs.to_assess(logs, {}, {}, loaded)
+            tested = gj.backtest(data, moments=moments, monitor=monitor, **settings)
+        html = page.report(loaded, model.name, tested)
+    with replacing(out) as file:
+        file.write(html.encode())
+    if logs and not json:
+        show_dropped(data)
+    verdict = tested and tested.verdict
+    answer(json, f"{verdict} Wrote {out}" if verdict else f"Wrote {out}", out=out, verdict=verdict)
