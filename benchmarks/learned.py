@@ -17,7 +17,6 @@ from gtdella_jax.core.features.base import apply
 from gtdella_jax.core.numerics import take
 from gtdella_jax.driver.learn.training import frame_for, padded_steps, taped
 from gtdella_jax.driver.runtime.compiling import compiled
-from gtdella_jax.driver.runtime.hosts import Team
 from gtdella_jax.driver.runtime.threads import serial_blas
 from gtdella_jax.network import descent, framing, weights, windows
 from gtdella_jax.uses.bench.domains import DOMAINS
@@ -100,7 +99,7 @@ def newcomer() -> Iterator[Row]:
 @serial_blas()
 def training() -> Iterator[Row]:
     logs = as_logs(*drifting(30, 2000, 4))
-    rows, key = padded_steps(list(logs.excerpt.values()), Team()), jax.random.key(0)
+    rows, key = padded_steps(list(logs.excerpt.values())), jax.random.key(0)
     emphasis = core.Emphasis(certain=0.25, robust=0.0, newcomer=1.0)
 
     def prepared(rows: tuple) -> tuple:

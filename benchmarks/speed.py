@@ -32,7 +32,7 @@ from benchmarks.timing import alone, machine, timed
 from gtdella_jax import ella, td
 from gtdella_jax.core.numerics import take
 from gtdella_jax.driver.learn import Paper
-from gtdella_jax.driver.learn.passes import Pass, fold
+from gtdella_jax.driver.learn.passes import fold
 from gtdella_jax.driver.model.columns import Columns
 from gtdella_jax.driver.runtime.batching import PADDING
 from gtdella_jax.driver.runtime.compiling import compiled
@@ -47,9 +47,9 @@ def moments(per_axis: int) -> Iterator[Row]:
         gj.features.RBF(per_axis, low=(0, 0), high=(1, 1)),
     )
     model = gj.Model.empty(features, Columns.of(logs), Paper(), Compute(), 0.0)
-    names, how = list(logs.census.tasks), Pass("", Paper.add_rows)
-    blank = functools.partial(model.tasks.take, np.full(512, PADDING), "moments")
-    ours = timed(lambda: fold(model, logs, names, blank(), how, gj.Monitor()), 3)
+    names = list(logs.census.tasks)
+    blank = functools.partial(model.tasks.summed, np.full(512, PADDING))
+    ours = timed(lambda: fold(model, logs, names, "", Paper.add_rows, blank()), 3)
     row = versus(f"States → RBF → moments, 512 × 2,000, d = {d}", ours)
 
     def per_task(features: Callable) -> list:

@@ -30,7 +30,7 @@ from gtdella_jax.driver.model import (
 )
 from gtdella_jax.driver.runtime.checkpoints import Checkpoints
 from gtdella_jax.driver.runtime.compiling import tune_xla
-from gtdella_jax.driver.runtime.monitor import Monitor
+from gtdella_jax.driver.runtime.progress import Monitor
 from gtdella_jax.errors import (
     InputError,
     LogsError,

@@ -41,7 +41,12 @@ def test_a_new_task_is_learned_from_fewer_rows_than_features(model, rng):
     assert type(values) is np.ndarray
     assert values.dtype == np.float64
     if model.method.name == "shrinkage":  # it cannot tell from three rows that they are exact
-        assert np.linalg.norm(values - truth) < np.linalg.norm(known.mean(0) - truth) / 3
+        new = range(20, 220)
+        found = gj.parameters(gj.adapt(model, related_logs(rng, new, n=3, noise=0)), new).theta
+        ours, means = (
+            np.linalg.norm(x - true_weights(new), axis=1) for x in (found, known.mean(0))
+        )
+        assert np.median(ours) < 0.6 * np.median(means)
     else:
         assert_allclose(values, truth, atol=0.1)
 

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gtdella_jax as gj
+from gtdella_jax.core.learners.method import Estimate
 from gtdella_jax.driver.model.descriptors import Descriptors, Scale
-from gtdella_jax.driver.model.store import Estimate
 
 from .reference import related_logs, related_rows, true_weights
 

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gtdella_jax as gj
+from gtdella_jax.driver.learn import estimates
 
 from .reference import assert_trees_close, related_logs, true_weights
 
@@ -101,7 +102,10 @@ def test_every_saved_model_has_its_answers():
 def test_files_of_every_released_format_open_whole_and_go_on(name):
     model, weights = gj.load_model(MODELS / f"{name}.npz"), WEIGHTS[name]
     assert list(model.tasks) == list(weights)
-    assert_allclose(gj.parameters(model).theta, list(weights.values()), rtol=1e-6)
+    # Version 1 stored sums and no weights. Today's task step finds those of the default method
+    # again, to within half of their smallest standard error.
+    slack = 0.0045 * (name == "v1-shrinkage")
+    assert_allclose(gj.parameters(model).theta, list(weights.values()), 1e-6, slack)
     if name.endswith("policy"):
         assert gj.control.act(model, 1, EYE[:2, :2]).tolist() == [3, 7]
         assert [len(x.reward) for x in model.kept.values()] == [200] * 2 * (name != "v1-policy")
@@ -111,6 +115,16 @@ def test_files_of_every_released_format_open_whole_and_go_on(name):
         return
     updated = gj.update(model, related_logs(np.random.default_rng(5), [1, 20]))
     assert_allclose(gj.parameters(updated, [1, 20]).theta, true_weights([1, 20]), atol=0.1)
+
+
+def test_a_released_library_still_gives_its_own_weights_when_they_are_found_again():
+    model = gj.load_model(MODELS / "v3-shrinkage.npz")
+    with model.compute.scope():
+        again, prior = estimates.afresh(model), model.library.prior
+    assert_allclose(prior.whiten.T @ prior.c @ prior.whiten, EYE, atol=1e-9)
+    spreads = (x.common.newcomer.covariance for x in (again, model))
+    assert_allclose(*(x / x.trace() for x in spreads), rtol=0.05)  # few tasks now widen it
+    assert_allclose(gj.parameters(again).theta, gj.parameters(model).theta, atol=0.01)
 
 
 @pytest.mark.parametrize("name", ANSWERS)

@@ -13,8 +13,6 @@ import gtdella_jax as gj
 from gtdella_jax import network as core
 from gtdella_jax.driver.learn.growth import chosen
 from gtdella_jax.driver.model.memory import Growth
-from gtdella_jax.driver.runtime.hosts import Team
-from gtdella_jax.driver.runtime.monitor import Monitor
 from gtdella_jax.envs import finite
 
 from .reference import assert_trees_close, related_logs, rms, select_rows
@@ -130,9 +128,7 @@ def test_the_default_trains_nothing_on_few_rows_lone_transitions_or_pure_categor
     many = daily(rng, np.ones(8), 400)
     cases = rows, many | {"obs": many["obs"][:, 0]}
     for logs in (*(gj.from_arrays(**x) for x in cases), related_logs(rng, range(8), n=400)):
-        assert not isinstance(
-            chosen(logs, Growth(False, 0, 0), None, Team(), Monitor())[0], gj.features.Network
-        )
+        assert not isinstance(chosen(logs, Growth(False, 0, 0), None)[0], gj.features.Network)
 
 
 @pytest.mark.experiment

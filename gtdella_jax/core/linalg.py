@@ -7,21 +7,27 @@ from gtdella_jax.core import lapack
 from gtdella_jax.core.numerics import epsilon, nonzero, square_root
 
 
-def inverse_root(matrix: Array, cutoff: float | None = None) -> tuple[Array, Array, Array]:
-    """W with WᵀMW = I on M's range, W's inverse there, and which columns span that range.
+def white_axes(matrix: Array, cutoff: float | None = None) -> tuple[Array, Array, Array]:
+    """W, its inverse, and which columns span M's range. WᵀMW is I on those, and 0 on the others.
 
     M is equilibrated first, so that the range does not depend on the units of its rows.
     """
     cutoff = len(matrix) * epsilon(matrix) if cutoff is None else cutoff
-    size = square_root(jnp.diagonal(matrix))
-    eigen = lapack.eigh(matrix / jnp.outer(nonzero(size), nonzero(size)))
+    size = nonzero(square_root(jnp.diagonal(matrix)))
+    eigen = lapack.eigh(matrix / jnp.outer(size, size))
     kept = eigen.values > cutoff * eigen.values[-1]
-    vectors = jnp.where(kept[None, :] & (size[:, None] > 0), eigen.vectors, 0)
 
     def power(exponent: float) -> Array:
-        return vectors @ eigen.mapped(lambda values: jnp.where(kept, values, 1) ** exponent)
+        return eigen.vectors @ eigen.mapped(lambda values: jnp.where(kept, values, 1) ** exponent)
 
-    return power(-0.5) / nonzero(size)[:, None], (power(0.5) * size[:, None]).T, kept
+    return power(-0.5) / size[:, None], (power(0.5) * size[:, None]).T, kept
+
+
+def inverse_root(matrix: Array, cutoff: float | None = None) -> tuple[Array, Array, Array]:
+    """`white_axes`, with zeros outside M's range."""
+    whiten, unwhiten, kept = white_axes(matrix, cutoff)
+    inside = kept[None, :] & (jnp.diagonal(matrix) > 0)[:, None]
+    return jnp.where(inside, whiten, 0), jnp.where(inside.T, unwhiten, 0), kept
 
 
 def sandwich(outer: Array, inner: Array) -> Array:

@@ -1,6 +1,7 @@
-"""The three learners behind one `init` and `step`, for your own `jit`, `vmap` and `scan`.
+"""The three learners, one in each of `network.py`, `shrinkage.py` and `paper.py`.
 
-This folder is the top of the pure core.
+Each file has a `Method`, which is the pure functions of one task that `fit` runs, and a `Learner`,
+which puts the same functions behind `init` and `step` for your own `jit`, `vmap` and `scan`.
 """
 
 from collections.abc import Callable
@@ -8,10 +9,10 @@ from typing import Any
 
 from jax import Array
 
-from gtdella_jax.core.learners.base import Info, Learner
 from gtdella_jax.core.learners.network import Lifelong
 from gtdella_jax.core.learners.paper import Ella
 from gtdella_jax.core.learners.shrinkage import Shrunk
+from gtdella_jax.core.learners.slots import Info, Learner
 from gtdella_jax.errors import SettingError
 
 __all__ = ["Ella", "Info", "Learner", "Lifelong", "Shrunk", "lifelong"]

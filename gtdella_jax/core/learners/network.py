@@ -1,4 +1,4 @@
-"""The default learner, as pure functions over one state that never leaves the device."""
+"""The default learner: a network that all the tasks share, and a code for each."""
 
 import dataclasses
 import functools
@@ -13,13 +13,76 @@ from jax import Array
 
 from gtdella_jax.core import td
 from gtdella_jax.core.features import Network
-from gtdella_jax.core.learners.base import Info, Learner, each_task, looked_up, sound
-from gtdella_jax.core.network import descent, framing, training, weights
+from gtdella_jax.core.learners.method import Estimate, Method, Run, Summed
+from gtdella_jax.core.learners.slots import Info, Learner, each_task, sound
+from gtdella_jax.core.network import descent, framing, library, training, weights
 from gtdella_jax.core.network import task as tasks
 from gtdella_jax.core.network.tape import laid_out, ordinary
-from gtdella_jax.core.numerics import nonzero, precise, select, take
+from gtdella_jax.core.numerics import all_finite, nonzero, precise, select, take
+from gtdella_jax.core.status import Status, flag
 from gtdella_jax.core.td import Steps, changes
 from gtdella_jax.errors import SettingError
+
+_Shared = tuple[Network, library.Prior]
+
+
+@dataclasses.dataclass(frozen=True)
+class Learned(Method):
+    """Each task's weights from the GTD objective, under the network's own prior."""
+
+    name, label = "learned", "shrinkage"
+
+    @staticmethod
+    def add_rows(task: Summed, run: Run) -> Summed:
+        state = tasks.add_rows(run.features, task.state, run.rows, run.spread)
+        return Method.add_rows(task, run)._replace(state=state)
+
+    @staticmethod
+    def screen(task: Summed) -> Array:
+        return flag(~all_finite(jax.tree.map(jnp.square, task.state)), Status.NOT_FINITE)
+
+    def prior(self, features: Network, tally: library.Tally) -> _Shared:
+        return features, library.prior(features, tally)
+
+    @staticmethod
+    def parts(prior: _Shared) -> tuple[Array, Array, Array]:
+        network, codes = prior
+        return codes.mean, jnp.sqrt(network.variances[0]) * codes.root, codes.used
+
+    @staticmethod
+    @precise
+    def estimate(prior: _Shared, task: Summed) -> Estimate:
+        network, codes = prior
+        found = tasks.solve(network, tasks.blend(network, task.state.sums), codes.mean, codes.root)
+        doubt, misfit, noise = found.error * network.variances
+        root = codes.root @ found.spread.T
+        return Estimate(
+            theta=found.theta,
+            code=found.code / jnp.sqrt(network.variances[0]),
+            covariance=doubt * root @ root.T,
+            misfit=misfit,
+            noise=noise,
+            stranger=library.stranger(codes, found),
+            status=flag(~all_finite(found), Status.NOT_FINITE),
+        )
+
+    @staticmethod
+    def informed(prior: _Shared, clue: Array) -> _Shared:
+        return prior[0], prior[1]._replace(mean=prior[1].mean + clue)
+
+    @staticmethod
+    def step_noise(prior: _Shared, task: Summed, theta: Array) -> Array:
+        network, _ = prior
+        error = tasks.relative_error(network, tasks.blend(network, task.state.sums), theta)
+        return error * network.usual_error
+
+    def footprint(self, tasks: int, batch: int, threads: int) -> tuple[int, int]:
+        return 11 * tasks, 40 * batch
+
+
+def contribution(network: Network, task: Summed) -> library.Tally:
+    """The task's part in the library."""
+    return library.contribution(network, tasks.blend(network, task.state.sums))
 
 
 class Task(NamedTuple):
@@ -51,13 +114,14 @@ class State(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Lifelong(Learner):
-    """A network that all the tasks share, which is trained again as its memory grows."""
+    """`Learned` on a fixed number of tasks, with a network that trains as its memory grows."""
 
     obs_size: int
     tasks: int
     memory: int = 2048
     categories: Mapping[int, int] = dataclasses.field(default_factory=dict)
     step_size: Any = descent.STEP_SIZE
+    method = Learned()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,14 +157,18 @@ class Lifelong(Learner):
         gained = state.gained + (stacked.rows - state.tasks.rows).sum()
         return state._replace(tasks=stacked, gained=gained), info
 
-    @precise
-    def moments(self, state: State, task: Any, obs: Array) -> tuple[Array, Array, Array, Any]:
-        network, own = state.network, looked_up(state.tasks.sums.sums, task)
-        found = tasks.solve(network, tasks.blend(network, own), network.mean)
-        phi, spread = network.with_spread(obs)
-        doubt, misfit, noise = found.error * network.variances
-        variance = doubt * ((phi @ found.spread.T) ** 2).sum(-1) + misfit * spread
-        return phi @ found.theta, variance, noise * spread, network.tails
+    def prior(self, state: State) -> _Shared:
+        mean = state.network.mean
+        eye = jnp.eye(len(mean), dtype=mean.dtype)
+        return state.network, library.Prior(
+            mean, eye, jnp.ones_like(mean, bool), eye[0, 1], eye[0, 0]
+        )
+
+    def at(self, state: State, obs: Array) -> tuple[Array, Any, Any]:
+        return *state.network.with_spread(obs), state.network.tails
+
+    def summed(self, state: State) -> Summed:
+        return Summed(None, None, state.tasks.sums)
 
     def _trained(self, state: State) -> State:
         """With a network trained on the memory, and every task's sums made again under it."""
@@ -169,4 +237,4 @@ def _added(network: Network, own: Task, steps: Steps) -> tuple[Task, Info]:
     new = jax.lax.while_loop(
         lambda new: changes.verdict(new.watch, tasks.patience(network)).found, restarted, new
     )
-    return sound(own, new, (new.sums, jax.tree.map(jnp.square, new.sums)), change.found)
+    return sound(own, new, Learned.screen(Summed(None, None, new.sums)), change.found)

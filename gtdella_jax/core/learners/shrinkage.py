@@ -1,90 +1,124 @@
-"""The estimator for given features, as pure functions over one state."""
+"""The estimator for given features."""
 
-import dataclasses
-import functools
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from gtdella_jax.core import td
-from gtdella_jax.core.learners.base import Info, Learner, each_task, looked_up, sound
+from gtdella_jax.core import shrinkage, td
+from gtdella_jax.core.learners.method import Estimate, Method, Run, Summed
+from gtdella_jax.core.learners.slots import Info, Learner, each_task, sound
 from gtdella_jax.core.linalg import inverse_root
-from gtdella_jax.core.numerics import add, precise, select
-from gtdella_jax.core.shrinkage.bounds import Reach, reach
-from gtdella_jax.core.shrinkage.evidence import Evidence, evidence, noise_sums
-from gtdella_jax.core.shrinkage.library import SECOND_ROUNDS, learn, start
-from gtdella_jax.core.shrinkage.prior import Prior, pool
-from gtdella_jax.core.shrinkage.task import estimate, posterior, variances
+from gtdella_jax.core.numerics import add, select
+from gtdella_jax.core.shrinkage import Evidence, Prior
+from gtdella_jax.core.shrinkage.library import SECOND_ROUNDS
+from gtdella_jax.core.shrinkage.prior import LIBRARY_ROWS
+from gtdella_jax.core.shrinkage.tallies import BATCH
+from gtdella_jax.core.status import Status, flag
 from gtdella_jax.core.td import Steps
+
+MAX_FEATURES = 1024
+# The largest sum that leaves room for the algebra.
+LARGEST = {"float32": 1e30, "float64": 1e150}
+
+
+def evidence(task: Summed) -> Evidence:
+    """A task, or stacked ones, as `shrinkage` takes it."""
+    return Evidence(task.moments, *task.state, task.gamma.astype(task.moments.rows.dtype))  # type: ignore[call-arg]
+
+
+@dataclass(frozen=True)
+class Shrinkage(Method):
+    """θ = m + Ls + r, with nothing to tune."""
+
+    name = "shrinkage"
+
+    @staticmethod
+    def add_rows(task: Summed, run: Run) -> Summed:
+        errors = run.added(task.state.errors, shrinkage.error_sums(run.rows))
+        return Method.add_rows(task, run)._replace(state=task.state._replace(errors=errors))
+
+    @staticmethod
+    def screen(task: Summed) -> Array:
+        errors = task.state.errors
+        size = errors.reward_reward + jnp.trace(errors.psi_psi) + jnp.trace(task.moments.sum_c)
+        return flag(~(size < LARGEST[size.dtype.name]), Status.NOT_FINITE)
+
+    def prior(self, features: Any, library: shrinkage.Library) -> Prior:
+        return library.prior
+
+    @staticmethod
+    def parts(prior: Prior) -> tuple[Array, Array, Array]:
+        return *shrinkage.parts(prior), prior.loadings.any(0)
+
+    @staticmethod
+    def estimate(prior: Prior, task: Summed) -> Estimate:
+        (theta, code, _, stranger, status), covariance = shrinkage.posterior(prior, evidence(task))
+        misfit, noise = shrinkage.variances(prior, evidence(task), theta)
+        return Estimate(theta, code, covariance, misfit, noise, stranger, status)
+
+    @staticmethod
+    def informed(prior: Prior, clue: Array) -> Prior:
+        return prior._replace(mean=prior.mean + clue)
+
+    @staticmethod
+    def step_noise(prior: Prior, task: Summed, theta: Array) -> Array:
+        # With heavy tails, a task's own rows take longer to show how large its errors can be.
+        borrowed = LIBRARY_ROWS * prior.heaviness
+        total = task.state.errors.at(theta) + borrowed * prior.variance
+        return total / (task.moments.rows + borrowed)
+
+    def footprint(self, tasks: int, batch: int, threads: int) -> tuple[int, int]:
+        return 5 * tasks, 16 * BATCH * min(threads, math.ceil(tasks / BATCH))
 
 
 class State(NamedTuple):
-    """The library's prior, and each slot's evidence."""
+    """The library's prior, and each slot's sums."""
 
     prior: Prior
-    tasks: Evidence
+    tasks: Summed
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Shrunk(Learner):
-    """θ = m + Ls + r on given features, with nothing to tune."""
+    """`Shrinkage` on a fixed number of tasks."""
 
     features: Callable[[Array], Array]
     obs_size: int
     tasks: int
+    method = Shrinkage()
 
     def init(self, key: Array) -> State:
         phi = self.features(jnp.zeros((1, self.obs_size)))
-        blank = self.stacked(evidence(td.transitions(phi, 0, phi, 0, mask=False)))
-        covered = reach(0 * phi)
-        return State(start(pool(covered, blank), covered), blank)
+        blank = self.stacked(shrinkage.evidence(td.transitions(phi, 0, phi, 0, mask=False)))
+        covered, own = shrinkage.reach(0 * phi), shrinkage.State(blank.errors, blank.noise)
+        prior = shrinkage.start(shrinkage.pool(covered, blank), covered)
+        return State(prior, Summed(blank.gamma, blank.moments, own))
 
     def step(self, state: State, task: Any, steps: Steps) -> tuple[State, Info]:
         """A round of the library step; or a whole fit, whenever the rows have doubled."""
-        tasks, info = self._added(None, state.tasks, task, steps)
+        (old, tasks), info = self.adapt(state, task, steps)
         sums = jax.tree.map(lambda x: x.sum(0), tasks.moments)
         # The states that the values must suit are all those that any task has visited.
         root, _, _ = inverse_root(sums.c)
-        covered = Reach(sums.c, root @ (sums.mean_phi @ root))
+        covered = shrinkage.Reach(sums.c, root @ (sums.mean_phi @ root))
         fresh = sums.rows >= 2 * state.tasks.moments.rows.sum()
-        prior = select(
-            fresh, start(pool(covered, tasks), covered), state.prior._replace(reach=covered)
-        )
-        prior = learn(prior, tasks, jnp.where(fresh, SECOND_ROUNDS, 1))
-        tasks, info = self._added(prior, state.tasks, task, steps)
+        vague = shrinkage.start(shrinkage.pool(covered, evidence(tasks)), covered)
+        prior = select(fresh, vague, old._replace(reach=covered))
+        prior = shrinkage.learn(prior, evidence(tasks), jnp.where(fresh, SECOND_ROUNDS, 1))
+
+        def measured(own: Summed, steps: Steps) -> tuple[Summed, Info]:
+            theta = shrinkage.estimate(prior, evidence(own)).theta
+            noise, _ = shrinkage.noise_sums(self.rows(steps), theta, own.moments.rows)
+            new = own._replace(state=own.state._replace(noise=add(own.state.noise, noise)))
+            return sound(own, new, flag(~jnp.isfinite(noise.fourth), Status.NOT_FINITE))
+
+        tasks, _ = each_task(measured, tasks, task, self.checked(task, steps))
         return State(prior, tasks), info._replace(trained=jnp.bool_(True))
 
-    def adapt(self, state: State, task: Any, steps: Steps) -> tuple[State, Info]:
-        tasks, info = self._added(state.prior, state.tasks, task, steps)
-        return state._replace(tasks=tasks), info
-
-    @precise
-    def moments(self, state: State, task: Any, obs: Array) -> tuple[Array, Array, Array, Any]:
-        own, phi = looked_up(state.tasks, task), self.features(obs)
-        # LAPACK may not return on NaN, so a slot that there is not is solved as an empty one.
-        unknown, own = 0 * own.gamma, jax.tree.map(jnp.nan_to_num, own)
-        own = own._replace(gamma=jnp.where(own.moments.rows > 0, own.gamma, state.prior.gamma))
-        found, covariance = posterior(state.prior, own)
-        misfit, noise = variances(state.prior, own, found.theta)
-        return phi @ found.theta + unknown, jnp.vecdot(phi @ covariance, phi) + misfit, noise, 101
-
-    def _added(
-        self, prior: Prior | None, tasks: Evidence, task: Any, steps: Steps
-    ) -> tuple[Evidence, Info]:
-        return each_task(
-            functools.partial(self._one, prior), tasks, task, self.checked(task, steps)
-        )
-
-    def _one(self, prior: Prior | None, old: Evidence, steps: Steps) -> tuple[Evidence, Info]:
-        """With a prior, the rows' noise is measured too, at the estimate that they lead to."""
-        rows = steps.transitions(self.features(steps.obs), self.features(steps.next_obs))
-        more = evidence(rows)
-        new = add(old, more)._replace(gamma=jnp.maximum(old.gamma, more.gamma))
-        new, info = sound(old, new, new)
-        if prior is None:
-            return new, info
-        noise, _ = noise_sums(rows, estimate(prior, new).theta, new.moments.rows)
-        return sound(old, new._replace(noise=add(old.noise, noise)), (more, noise))
+    def prior(self, state: State) -> Prior:
+        return state.prior

@@ -4,13 +4,14 @@ Logs visit a thin part of the states. A weight in a direction that they barely t
 still fit, and the task's equations can be nearly singular there. Either gives absurd values.
 
 True values have a bound. They differ from any V₀ by a discounted sum of V₀'s TD errors, so by at
-most the horizon H times the size of those errors. `bounded` minimises the GTD objective with a
-prior of that width around V₀, which cannot leave the bound whatever the rows. It then keeps another
-estimate only as far as that one lies within the same distance of its own.
+most the horizon H times the size of those errors. For an estimate that is further from V₀,
+`bounded` minimises the GTD objective with a prior of that width, which cannot leave the bound
+whatever the rows. It keeps the estimate only as far as it lies within the same distance of that.
 """
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
@@ -23,8 +24,6 @@ from gtdella_jax.core.numerics import epsilon, nonzero, precise
 _SHARE, _SPARE_STEPS = 0.25, 2
 # A direction is thin if the rows give it under this share of what all the states do.
 _THIN = 0.003
-# The cautious estimate's prior is twice as strong at this many rows a feature as with ample rows.
-_ROWS_A_FEATURE = 5
 _LONGEST_HORIZON = 1e4
 
 
@@ -82,37 +81,35 @@ def bounded(
         error: The mean squared TD error of a constant value.
         steps: The horizon.
     """
-    d, measure, eye = len(theta), (covered.gram + moments.c) / 2, lapack.eye_like(seen)
+    measure, allowed = (covered.gram + moments.c) / 2, error * (_SHARE * steps + _SPARE_STEPS) ** 2
     size = jnp.sqrt(nonzero(jnp.diagonal(measure)))
     scale = jnp.outer(size, size)
-    even = measure / scale + epsilon(theta) ** 0.5 * eye
-
-    sides = jnp.column_stack([moments.a / scale, (moments.b - moments.a @ centre) / size])
-    _, sides = lapack.half_solve(
-        moments.c / scale + _THIN * even + _rounding(moments.c / scale), sides
-    )
-    normal = sides[:, :-1].T @ sides
-    strength = (1 + _ROWS_A_FEATURE * d / nonzero(moments.rows)) / (2 * steps**2)
-    root = lapack.inverse_factor(normal[:, :-1] + strength * even + _rounding(normal[:, :-1]))
-    cautious = centre + root @ normal[:, -1] @ root / size
 
     def trusted(gap: Array) -> Array:
-        allowed, distance = error * (_SHARE * steps + _SPARE_STEPS) ** 2, gap @ measure @ gap
+        distance = gap @ measure @ gap
         return jnp.where(distance <= allowed, 1, allowed / nonzero(distance))
 
-    finite = jnp.isfinite(theta @ measure @ theta)
-    gap = jnp.where(finite, theta - cautious, 0)
-    trust = finite * trusted(gap)
-    # Often only the thin directions are wild, and the rest of the gap can stay.
-    firm = (
-        lapack.solve(seen / scale + _THIN * even + _rounding(seen / scale), seen @ gap / size)
-        / size
-    )
-    found = cautious + trust * gap + (1 - trust) * trusted(firm) * firm
-    return Bounded(
-        jnp.where(trust < 1, found, theta), trust, error / (2 * d) * root.T @ root / scale
-    )
+    def drawn_in() -> Bounded:
+        even = measure / scale + epsilon(theta) ** 0.5 * lapack.eye_like(seen)
+        sides = jnp.column_stack([moments.a / scale, (moments.b - moments.a @ centre) / size])
+        _, sides = lapack.half_solve(_padded(moments.c / scale) + _THIN * even, sides)
+        normal = sides[:, :-1].T @ sides
+        root = lapack.inverse_factor(_padded(normal[:, :-1]) + even / (2 * steps**2))
+        cautious = centre + root @ normal[:, -1] @ root / size
+
+        finite = jnp.isfinite(theta @ measure @ theta)
+        gap = jnp.where(finite, theta - cautious, 0)
+        trust = finite * trusted(gap)
+        # Often only the thin directions are wild, and the rest of the gap can stay.
+        firm = lapack.solve(_padded(seen / scale) + _THIN * even, seen @ gap / size) / size
+        found = cautious + trust * gap + (1 - trust) * trusted(firm) * firm
+        covariance = error / (2 * len(theta)) * root.T @ root / scale
+        return Bounded(jnp.where(trust < 1, found, theta), trust, covariance)
+
+    inside = Bounded(theta, jnp.ones_like(allowed), jnp.zeros_like(seen))
+    return jax.lax.cond(trusted(theta - centre) == 1, lambda: inside, drawn_in)
 
 
-def _rounding(gram: Array) -> Array:
-    return jnp.diag(4 * len(gram) * epsilon(gram) * jnp.diagonal(gram))
+def _padded(gram: Array) -> Array:
+    """With enough more on its diagonal to outweigh rounding."""
+    return gram + jnp.diag(4 * len(gram) * epsilon(gram) * jnp.diagonal(gram))

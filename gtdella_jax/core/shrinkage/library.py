@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, ScalarLike
 
 from gtdella_jax.core import lapack, td
-from gtdella_jax.core.linalg import damped_inverse, inverse_root, sandwich
+from gtdella_jax.core.linalg import damped_inverse, inverse_root, sandwich, white_axes
 from gtdella_jax.core.numerics import all_finite, epsilon, nonzero, precise, select, square_root
 from gtdella_jax.core.shrinkage import sparsity
 from gtdella_jax.core.shrinkage.bounds import Reach, bounded, horizon, level, reach
 from gtdella_jax.core.shrinkage.evidence import COMPARED, Evidence, evidence
-from gtdella_jax.core.shrinkage.prior import HALF_WEIGHT_ROWS, Pool, Prior, pool, variance_floor
+from gtdella_jax.core.shrinkage.prior import Pool, Prior, pool, variance_floor
 from gtdella_jax.core.shrinkage.spectrum import split
-from gtdella_jax.core.shrinkage.tallies import NoiseTally, Tally, tally
+from gtdella_jax.core.shrinkage.tallies import Tally, tally
 from gtdella_jax.core.shrinkage.task import Estimate, estimate
 from gtdella_jax.core.td.data import without_padding
 
@@ -27,33 +27,41 @@ _FIRST_ROUNDS, SECOND_ROUNDS, _FULL_ROUNDS = 4, 6, 3
 _MAX_HEAVINESS = 30
 # Until the noise is measured, assume that it has heavy tails.
 _UNMEASURED_HEAVINESS = 10
+# No direction is believed to have under this share of the usual noise.
+_LEAST_NOISE = 1e-3
 
 
 @precise
-def start(pooled: Pool, covered: Reach) -> Prior:
-    """A vague prior around the pooled LSTD solution."""
+def start(pooled: Pool, covered: Reach, shape: Array | None = None) -> Prior:
+    """A vague prior around the pooled LSTD solution. `shape` is Cov(δφ) / Var(δ), by default C."""
     means = pooled.means
-    a, b, c, gamma, reward_square = means.a, means.b, means.c, means.gamma, means.reward_square
-    one = jnp.ones_like(gamma)
-    mean = td.solve_exact(td.exact_moments(a, b, c, jnp.zeros_like(b))).theta
-    mean = bounded_mean(mean, pooled, covered)
-    whiten, unwhiten, seen = _white_frame(c)
-    scale = mean @ c @ mean + reward_square
+    mean = bounded_mean(td.solve_exact(_as_moments(means)).theta, pooled, covered)
+    whiten, unwhiten, seen = white_axes(means.c, epsilon(mean) ** (2 / 3))
+    unseen, both = jnp.diag((~seen).astype(mean.dtype)), seen[:, None] & seen[None, :]
+    # The noisiest come first, for the task step's Cholesky factor gives those the first claim.
+    white = jnp.where(both, sandwich(whiten.T, means.c if shape is None else shape), -unseen)
+    noise, turn, _ = lapack.eigh(white)
+    noise, turn, seen = noise[::-1], turn[:, ::-1], seen[::-1]
+    whiten, unwhiten = whiten @ turn, turn.T @ unwhiten
+
+    scale = mean @ means.c @ mean + means.reward_square
     scale += variance_floor(scale)
+    eye, both = lapack.eye_like(white), seen[:, None] & seen[None, :]
     return Prior(
         mean=mean,
-        a=a,
-        c=c,
-        shape=c,
-        gamma=gamma,
-        variance=reward_square + variance_floor(scale),
-        heaviness=_UNMEASURED_HEAVINESS * one,
+        c=means.c,
         whiten=whiten,
         unwhiten=unwhiten,
-        loadings=jnp.zeros_like(c),
-        residual=jnp.diag(seen * scale / nonzero(seen.sum(dtype=c.dtype))),
-        uncertainty=jnp.zeros_like(c),
-        sparsity=sparsity.dense(len(b), b.dtype),
+        seen=seen,
+        dynamics=jnp.where(both, sandwich(whiten.T, means.a), eye),
+        noise=jnp.where(seen, jnp.maximum(noise, _LEAST_NOISE), 1),
+        gamma=means.gamma,
+        variance=means.reward_square + variance_floor(scale),
+        heaviness=jnp.full_like(scale, _UNMEASURED_HEAVINESS),
+        loadings=0 * eye,
+        residual=jnp.diag(seen * scale / nonzero(seen.sum(dtype=scale.dtype))),
+        uncertainty=0 * eye,
+        sparsity=sparsity.dense(len(mean), mean.dtype),
         reach=covered,
         level_error=means.level_error,
         endings=means.endings,
@@ -72,9 +80,9 @@ def advance(prior: Prior, sums: Tally) -> Prior:
     means = jax.tree.map(lambda total: total / count, sums)
     # In these coordinates the mean precision Q̄ is the identity.
     out, into, live = inverse_root(means.precision)
-    score, slope = means.score @ out, sandwich(out.T, means.slope)
+    score = means.score @ out
     scatter, unevenness = sandwich(out.T, means.scatter), sandwich(out.T, means.unevenness)
-    shift = out @ (damped_inverse(slope, 1e-2) @ score)
+    shift = out @ score
     uncertainty = out @ out.T / count
 
     # The step treats the tasks as equals that tell as much about P as the real ones. With the
@@ -87,7 +95,7 @@ def advance(prior: Prior, sums: Tally) -> Prior:
     centred = (scatter - jnp.outer(score, score)) * count / jnp.maximum(count - 1, 1)
     scatter = identity + sandwich(from_equal, centred - identity)
     out, into = out @ from_equal, to_equal @ into
-    spread = prior.loadings @ prior.loadings.T + prior.residual
+    spread = prior.spread - prior.uncertainty
     values, vectors, _ = lapack.eigh(identity - sandwich(into, spread))
     noise = sandwich(identity @ vectors, jnp.diag(jnp.maximum(values, epsilon(values) ** 0.5)))
     shapes = jax.vmap(sandwich, (None, 0))(into, _residual_shapes(prior))
@@ -97,10 +105,11 @@ def advance(prior: Prior, sums: Tally) -> Prior:
     uncertainty += (1 - means.pool.weight) ** 2 * jnp.sqrt(2 / count) * sandwich(out, noise)
 
     # The pool has moved, and the white coordinates with it.
-    fresh = _with_noise(start(sums.pool, prior.reach), prior, sums.noise)
-    carry = fresh.unwhiten @ prior.whiten
-    eye = jnp.eye(len(shift), dtype=shift.dtype)
-    newly_seen = eye - carry @ prior.unwhiten @ fresh.whiten
+    fresh = _with_noise(prior, sums)
+    both = fresh.seen[:, None] & prior.seen[None, :]
+    carry = jnp.where(both, fresh.unwhiten @ prior.whiten, 0)
+    eye = jnp.diag(fresh.seen.astype(shift.dtype))
+    newly_seen = eye - carry @ jnp.where(both.T, prior.unwhiten @ fresh.whiten, 0)
     loadings = carry @ out @ found.loadings
     residual = sandwich(carry @ out, found.residual)
     # Without noise the residual can vanish; this keeps P's condition number within reach.
@@ -164,14 +173,16 @@ def fit(rows: td.Transitions, covered: Reach | None = None) -> tuple[Prior, Esti
     return prior, estimates(prior, tasks)
 
 
+def _as_moments(means: Pool) -> td.Moments:
+    return td.exact_moments(means.a, means.b, means.c, jnp.zeros_like(means.b))
+
+
 def bounded_mean(mean: Array, pooled: Pool, covered: Reach) -> Array:
     """The library's mean, held within the bound that the pooled rows set."""
     means = pooled.means
-    # A task of weight w in the pool has at least 10dw rows.
-    moments = td.exact_moments(means.a, means.b, means.c, jnp.zeros_like(mean))
-    moments = td.decay(moments, HALF_WEIGHT_ROWS * len(mean) * pooled.weight)
     # The pool's errors at one level also hold the differences between the tasks' levels.
     error = jnp.maximum(means.level_error, means.reward_square - (covered.constant @ means.b) ** 2)
+    moments = _as_moments(means)
     centre = level(covered, moments, means.gamma)
     return bounded(
         mean, centre, moments, means.c, covered, error, horizon(means.gamma * (1 - means.endings))
@@ -194,31 +205,27 @@ def _misfit(pooled: Pool) -> Array:
     return jnp.maximum(jnp.maximum(echo, likeness * steps), 0)
 
 
-def _white_frame(c: Array) -> tuple[Array, Array, Array]:
-    return inverse_root(c, epsilon(c) ** (2 / 3))
-
-
 def _residual_shapes(prior: Prior) -> Array:
     """The ways that tasks may differ without structure: in values, in weights, and like noise."""
-    power = jnp.diagonal(prior.c)
-    weights = sandwich(prior.unwhiten, jnp.diag(1 / nonzero(power)))
-    response = damped_inverse(sandwich(prior.whiten.T, prior.a), 1e-4)
-    like_noise = sandwich(response @ prior.whiten.T, prior.shape)
-    return jnp.stack([jnp.eye(len(power), dtype=power.dtype), weights, like_noise])
+    weights = sandwich(prior.unwhiten, jnp.diag(1 / nonzero(jnp.diagonal(prior.c))))
+    like_noise = sandwich(damped_inverse(prior.dynamics, 1e-4), jnp.diag(prior.noise))
+    return jnp.stack([lapack.eye_like(weights), weights, like_noise])
 
 
-def _with_noise(fresh: Prior, old: Prior, sums: NoiseTally) -> Prior:
-    """`fresh` with the typical noise that the tally shows."""
-    count = nonzero(fresh.tasks)
-    # Each task's variance leans on the old one, so their mean moves only part of the way.
-    change = jnp.expm1(sums.log_ratio / count) / jnp.maximum(sums.own_share / count, 1e-3)
-    variance = old.variance * jnp.maximum(1 + change, 0.01)
-    kurtosis = count * sums.fourth / nonzero(sums.second**2)
+def _with_noise(old: Prior, tallied: Tally) -> Prior:
+    """`start`, with the typical noise that the tally shows."""
+    sums, count, c = tallied.noise, nonzero(tallied.pool.tasks), tallied.pool.means.c
     # Errors that are only rounding have no shape worth keeping.
     real = sums.second / (sums.second + 1e-3 * count)
+    share = real * sums.independent / (sums.independent + 2 * len(c))
+    fresh = start(tallied.pool, old.reach, c + share * (sums.shape / nonzero(sums.weight) - c))
+
+    # Each task's variance leans on the old one, so their mean moves only part of the way.
+    change = jnp.expm1(sums.log_ratio / count) / jnp.maximum(sums.own_share / count, 1e-3)
+    floor = variance_floor(fresh.mean @ c @ fresh.mean)
+    kurtosis = count * sums.fourth / nonzero(sums.second**2)
     heaviness = jnp.clip(real * (kurtosis - 1) / 2, 1, _MAX_HEAVINESS)
-    heaviness = jnp.where(sums.independent > 0, heaviness, old.heaviness)
-    share = real * sums.independent / (sums.independent + 2 * len(old.mean))
-    shape = fresh.c + jnp.minimum(share, 0.999) * (sums.shape / nonzero(sums.weight) - fresh.c)
-    floor = variance_floor(fresh.mean @ fresh.c @ fresh.mean)
-    return fresh._replace(shape=shape, variance=jnp.maximum(variance, floor), heaviness=heaviness)
+    return fresh._replace(
+        variance=jnp.maximum(old.variance * jnp.maximum(1 + change, 0.01), floor),
+        heaviness=jnp.where(sums.independent > 0, heaviness, old.heaviness),
+    )

@@ -14,25 +14,27 @@ from gtdella_jax.core.shrinkage.trust import gross_sizes, trust
 
 # A task of this many rows a feature has half the say in the pool of an endless one.
 HALF_WEIGHT_ROWS = 10
+# The library's TD errors count as this many of a task's own rows.
+LIBRARY_ROWS = 8
 
 
 class Prior(NamedTuple):
     """θ ~ N(mean, P), and the typical task's dynamics and noise.
 
-    P = loadings·loadingsᵀ + residual + uncertainty is held in white coordinates, in which the
-    pooled C is the identity. So a variance there is a variance of values.
+    P is held in white coordinates, in which the pooled C is the identity and the noise's covariance
+    is diagonal. So a variance there is a variance of values.
 
     Attributes:
         mean: m.
-        a: The pooled A.
         c: The pooled C.
-        shape: The pooled Cov(δφ) / Var(δ).
+        whiten, unwhiten: θ = whiten · white, and the inverse.
+        seen: Which white coordinates any task has visited. The others come last.
+        dynamics: The pooled A, in white coordinates.
+        noise: The diagonal of the pooled Cov(δφ) / Var(δ) there, from the largest down.
         gamma: The pooled discount.
         variance: A typical task's Var(δ).
         heaviness: (kurtosis − 1) / 2 of δ, at least 1: the rows it takes to tell as much about
             a variance as one Gaussian row.
-        whiten: θ = whiten · white. Its columns are zero for directions that no task has visited.
-        unwhiten: Its inverse on the other directions.
         loadings: L, with zero columns beyond its rank.
         residual: The covariance of r.
         uncertainty: The covariance of the error in m, and of differences too small to be seen.
@@ -45,14 +47,15 @@ class Prior(NamedTuple):
     """
 
     mean: Float[Array, "*libraries d"]
-    a: Float[Array, "*libraries d d"]
     c: Float[Array, "*libraries d d"]
-    shape: Float[Array, "*libraries d d"]
+    whiten: Float[Array, "*libraries d d"]
+    unwhiten: Float[Array, "*libraries d d"]
+    seen: Bool[Array, "*libraries d"]
+    dynamics: Float[Array, "*libraries d d"]
+    noise: Float[Array, "*libraries d"]
     gamma: Float[Array, "*libraries"]
     variance: Float[Array, "*libraries"]
     heaviness: Float[Array, "*libraries"]
-    whiten: Float[Array, "*libraries d d"]
-    unwhiten: Float[Array, "*libraries d d"]
     loadings: Float[Array, "*libraries d d"]
     residual: Float[Array, "*libraries d d"]
     uncertainty: Float[Array, "*libraries d d"]
@@ -62,6 +65,11 @@ class Prior(NamedTuple):
     endings: Float[Array, "*libraries"]
     misfit: Float[Array, "*libraries"]
     tasks: Float[Array, "*libraries"]
+
+    @property
+    def spread(self) -> Float[Array, "*libraries d d"]:
+        """P."""
+        return self.loadings @ self.loadings.mT + self.residual + self.uncertainty
 
 
 @precise

@@ -11,7 +11,6 @@ from gtdella_jax.core.linalg import inverse_root, sandwich
 from gtdella_jax.core.numerics import (
     add,
     all_finite,
-    epsilon,
     map_present,
     nonzero,
     precise,
@@ -20,7 +19,7 @@ from gtdella_jax.core.numerics import (
 from gtdella_jax.core.shrinkage.evidence import Evidence
 from gtdella_jax.core.shrinkage.prior import Pool, Prior, cleaned, pool, pool_weights
 from gtdella_jax.core.shrinkage.trust import DISTANCE, SURPRISE, gross_sizes, trust
-from gtdella_jax.core.shrinkage.view import noise_covariance, pilot, system, view
+from gtdella_jax.core.shrinkage.view import expected_square, inverse_system, pilot, view
 
 # The tasks in one tally, among which outliers are judged.
 BATCH = 64
@@ -58,7 +57,6 @@ class Tally(NamedTuple):
         pool: The tasks' pooled moments.
         noise: Their noise.
         score: Σ g.
-        slope: Σ −∂g/∂m.
         scatter: Σ ggᵀ.
         precision: Σ Q.
         unevenness: Σ QQ̄⁻¹Q, which exceeds Σ Q where some tasks say much more than others.
@@ -69,7 +67,6 @@ class Tally(NamedTuple):
     pool: Pool
     noise: NoiseTally
     score: Float[Array, " d"]
-    slope: Float[Array, "d d"]
     scatter: Float[Array, "d d"]
     precision: Float[Array, "d d"]
     unevenness: Float[Array, "d d"]
@@ -97,10 +94,8 @@ def merge(first: Tally, second: Tally) -> Tally:
 
 class _Scored(NamedTuple):
     score: Array
-    slope: Array
     precision: Array
     surprise: Array
-    directions: Array
     error: Array
     noise: NoiseTally
 
@@ -114,11 +109,9 @@ def tally(prior: Prior, tasks: Evidence) -> Tally:
     scored = jax.vmap(select)(present, scored, jax.tree.map(jnp.zeros_like, scored))
 
     trusted = trust(jnp.vstack([gross_sizes(tasks)[:1], scored.error[None]]), present)
-    offsets = scored.score @ (prior.loadings @ prior.loadings.T + prior.residual)
+    offsets = scored.score @ (prior.spread - prior.uncertainty)
     trusted *= trust((offsets**2).sum(1)[None], present, DISTANCE)
-    surprise = scored.surprise + _self_made(scored.score @ prior.loadings, trusted)
-    surprise = jnp.maximum(surprise / nonzero(scored.directions), 1)
-    trusted *= trust(surprise[None], present, SURPRISE)
+    trusted *= trust(jnp.maximum(scored.surprise, 1)[None], present, SURPRISE)
 
     def total(each: Array, weights: Array = trusted) -> Array:
         return jnp.tensordot(weights, each, 1)
@@ -133,7 +126,6 @@ def tally(prior: Prior, tasks: Evidence) -> Tally:
         pool=pool(prior.reach, tasks, trusted),
         noise=noise,
         score=total(scored.score),
-        slope=total(scored.slope),
         scatter=scored.score.T @ (trusted[:, None] * scored.score),
         precision=precision,
         unevenness=jnp.einsum("tik,tjk->ij", trusted[:, None, None] * halves, halves),
@@ -142,27 +134,20 @@ def tally(prior: Prior, tasks: Evidence) -> Tally:
     )
 
 
-def _self_made(codes: Array, weights: Array) -> Array:
-    """How much more surprising each task would be, had it not helped to make the basis."""
-    whiten, _, _ = inverse_root(codes.T @ (weights[:, None] * codes))
-    leverage = weights * ((codes @ whiten) ** 2).sum(1)
-    return weights.sum() * leverage**2 / jnp.maximum(1 - leverage, epsilon(codes) ** 0.5)
-
-
 def _score(prior: Prior, task: Evidence) -> _Scored:
     # A task's weight must hardly depend on its own noise, or the mean is biased. With heavy
     # tails that takes many more rows than a good estimate of the task alone does.
     seen = view(prior, task, prior.heaviness**2)
-    spread = seen.spread - sandwich(seen.from_white, prior.uncertainty)
-    start = pilot(seen, spread, jnp.maximum(seen.variance, seen.floor))
-    _, variance, free_rows = pilot(seen, spread, start.variance)
+    spread = seen.spread - prior.uncertainty
+    variance, free_rows = pilot(prior, task, seen, spread, prior.variance)
+    to_score = jnp.where(prior.seen[:, None], seen.instrument.T, 0)
+    to_score @= inverse_system(seen, spread, variance)
+    expected = expected_square(seen, spread, variance)
 
-    to_score = lapack.solve(system(seen, spread, variance).T, seen.instrument @ seen.from_white).T
-    expected = sandwich(seen.a, spread) + noise_covariance(seen, variance)
     sums = task.noise
     second = sums.second / nonzero(sums.rows)
     # The task's variance at the θ where these sums were taken, which may not be today's.
-    usual = (sums.second + seen.variance_rows * prior.variance) / (sums.rows + seen.variance_rows)
+    usual = (sums.second + seen.borrowed * prior.variance) / (sums.rows + seen.borrowed)
     noise = NoiseTally(
         shape=sums.outer / nonzero(sums.rows) / usual,
         weight=second / usual,
@@ -170,14 +155,12 @@ def _score(prior: Prior, task: Evidence) -> _Scored:
         second=second / usual,
         fourth=sums.fourth / nonzero(sums.rows) / usual / usual,
         log_ratio=jnp.log(variance / prior.variance),
-        own_share=free_rows / (free_rows + seen.variance_rows),
+        own_share=free_rows / (free_rows + seen.borrowed),
     )
     return _Scored(
         score=to_score @ seen.y,
-        slope=to_score @ seen.own_a @ seen.from_white,
         precision=sandwich(to_score, expected),
-        surprise=seen.y @ lapack.solve(expected, seen.y),
-        directions=seen.frame.observed.sum(dtype=variance.dtype),
-        error=jnp.maximum(seen.errors[0], seen.floor),
+        surprise=seen.y @ lapack.solve_positive(expected, seen.y) / jnp.maximum(seen.rank, 1),
+        error=jnp.maximum(task.errors.at(prior.mean) / task.moments.rows, seen.floor),
         noise=noise,
     )

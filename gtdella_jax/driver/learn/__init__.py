@@ -3,12 +3,12 @@
 It imports `model`, `runtime`, `logs` and the pure core.
 """
 
+from gtdella_jax.core.learners.paper import Paper, quadratic
+from gtdella_jax.core.learners.solvers import GTD0, Descent
 from gtdella_jax.driver.learn.calls import adapt, fit, join, update
 from gtdella_jax.driver.learn.describing import describe
 from gtdella_jax.driver.learn.forgetting import forget
 from gtdella_jax.driver.learn.loading import change_model, load_model
-from gtdella_jax.driver.learn.paper import Paper, quadratic
-from gtdella_jax.driver.learn.solvers import GTD0, Descent
 
 __all__ = [
     "GTD0",

@@ -1,27 +1,26 @@
 """`fit`, `update`, `adapt` and `join`."""
 
+import contextlib
 import dataclasses
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from gtdella_jax.core.features import FeatureMap, Network
+from gtdella_jax.core.features import FeatureMap
+from gtdella_jax.core.learners.method import Method
+from gtdella_jax.core.learners.paper import Batch, Paper
+from gtdella_jax.core.learners.shrinkage import Shrinkage
 from gtdella_jax.core.numerics import equal
-from gtdella_jax.driver.learn import teamwork
-from gtdella_jax.driver.learn.features import choose, is_network
-from gtdella_jax.driver.learn.growth import begun, chosen
+from gtdella_jax.driver.learn.features import is_network
+from gtdella_jax.driver.learn.growth import first_model
 from gtdella_jax.driver.learn.intake import Request, take_in
-from gtdella_jax.driver.learn.method import Method
-from gtdella_jax.driver.learn.paper import Batch, Paper
-from gtdella_jax.driver.learn.shrinkage import Shrinkage
 from gtdella_jax.driver.logs import Logs, require_logs
-from gtdella_jax.driver.logs.excerpt import capacity
 from gtdella_jax.driver.model.descriptors import Descriptors
-from gtdella_jax.driver.model.memory import Growth, Memory, merged
+from gtdella_jax.driver.model.memory import merged
 from gtdella_jax.driver.model.model import Model, on_model
+from gtdella_jax.driver.runtime import hosts, progress
 from gtdella_jax.driver.runtime.compute import Compute
-from gtdella_jax.driver.runtime.hosts import Team
-from gtdella_jax.driver.runtime.monitor import Monitor
+from gtdella_jax.driver.runtime.progress import Monitor
 from gtdella_jax.errors import InputError, SettingError, TaskError
 
 METHODS: dict[str, type[Method]] = {"shrinkage": Shrinkage, "paper": Paper, "batch": Batch}
@@ -84,8 +83,6 @@ def fit(
         raise SettingError(f"seed must be a whole number from 0 up, not {seed!r}")
     if trace_decay and method == "shrinkage" and is_network(features):
         raise SettingError("a network learns its own trace_decay; leave that setting out")
-    if across_hosts and monitor is not None:
-        raise SettingError("a fit across hosts takes no monitor")
     if across_hosts and descriptors is not None:
         raise SettingError("a fit across hosts takes no descriptors; describe the joined model")
     described = Descriptors().including({} if descriptors is None else descriptors)
@@ -95,29 +92,11 @@ def fit(
             f"{next(iter(described.table))!r}, and the logs {next(iter(logs.census.tasks))!r}"
         )
     how, compute = make_method(method, settings), Compute(device, devices, dtype)
-    with compute.scope():
-        monitor = monitor or Monitor()
-        monitor.begin((logs.census.digest, seed))
-        everyone = Team.of_all_hosts() if across_hosts else Team()
-        # Hosts that all have the same logs have nothing to tell each other about them.
-        team = Team() if teamwork.have_same_logs(logs, everyone) else everyone
-        whole = teamwork.surveyed(logs, team) if team.size > 1 else logs
-        everyone.require_same(
-            (method, seed, features if isinstance(features, str | None) else "map")
-        )
-        named = is_network(features) and not isinstance(features, Network)
-        grows = named or (features is None and method == "shrinkage" and not trace_decay)
-        growth = Growth(named, int(seed), min(whole.rows, team.size * capacity(logs.obs_dim)))
-        found, progress = (
-            chosen(whole, growth, None, team, monitor) if grows else (choose(features, whole), None)
-        )
-        # Training rounds differently on different processors.
-        found, progress = everyone.first((found, progress)) if progress else (found, None)
-        model = begun(found, whole, how, (compute, float(trace_decay)), team)
-        model = dataclasses.replace(model, descriptors=described)
-        if grows and method == "shrinkage":
-            model = dataclasses.replace(model, growth=growth, memory=Memory(training=progress))
-        return take_in(model, logs, Request(learn=True, across_hosts=across_hosts), monitor)
+    with compute.scope(), _running(monitor, across_hosts):
+        progress.depends_on(logs.census.digest, seed)
+        hosts.require_same((method, seed, features if isinstance(features, str | None) else "map"))
+        model = first_model(logs, features, how, (compute, float(trace_decay)), int(seed))
+        return take_in(dataclasses.replace(model, descriptors=described), logs, Request(True))
 
 
 @on_model
@@ -144,9 +123,8 @@ def update(
         across_hosts: As for `fit`. Each host passes its part of the model, or all pass the whole.
         monitor: As for `fit`.
     """
-    if across_hosts and monitor is not None:
-        raise SettingError("an update across hosts takes no monitor")
-    return take_in(model, logs, Request(True, retain, allow_repeats, across_hosts), monitor)
+    with _running(monitor, across_hosts):
+        return take_in(model, logs, Request(True, retain, allow_repeats))
 
 
 @on_model
@@ -162,7 +140,8 @@ def adapt(
 
     The rows join the library at their task's next `update`, whose keywords these are.
     """
-    return take_in(model, logs, Request(False, retain, allow_repeats), monitor)
+    with _running(monitor, False):
+        return take_in(model, logs, Request(False, retain, allow_repeats))
 
 
 def join(models: Iterable[Model]) -> Model:
@@ -197,6 +176,15 @@ def join(models: Iterable[Model]) -> Model:
     return dataclasses.replace(
         joined, memory=merged(memories, set(tasks.members)) if memories else None
     )
+
+
+@contextlib.contextmanager
+def _running(monitor: Monitor | None, across_hosts: bool) -> Iterator[None]:
+    """What wraps a call: its progress, its checkpoints and its hosts."""
+    if across_hosts and monitor is not None:
+        raise SettingError("work across hosts takes no monitor")
+    with progress.watched_by(monitor), hosts.together(across_hosts):
+        yield
 
 
 def make_method(name: str, settings: dict[str, Any]) -> Method:

@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gtdella_jax.core.learners.method import Run
 from gtdella_jax.core.numerics import take
 from gtdella_jax.core.td import changes
 from gtdella_jax.core.td.data import feature_difference
-from gtdella_jax.driver.learn.passes import Pass, Run, fold
+from gtdella_jax.driver.learn import estimates
+from gtdella_jax.driver.learn.passes import fold
 from gtdella_jax.driver.logs import Chunk, Logs, parts
 from gtdella_jax.driver.logs.steps import pick
 from gtdella_jax.driver.model.model import Model
-from gtdella_jax.driver.runtime.monitor import Monitor
 
 
 class Watched(NamedTuple):
@@ -39,9 +40,12 @@ def watched(model: Model, logs: Logs, names: Sequence[str]) -> Watched:
     if not names:
         return Watched([], None, {}, logs)
     theta, counts = columns.estimate.take(rows, lambda x: x.theta), columns.transitions[rows]
-    noise, patience = model.method.step_noise(model, rows, theta), model.method.patience(model)
+    noise = estimates.each(model, model.method.step_noise, estimates.prior(model), rows, theta)
+    drifts = model.fading or np.any(getattr(model.features, "rates", 0))
+    patience = changes.DRIFTING if drifts else 1.0
     start = columns.watch.take(rows), theta, noise, counts.astype(theta.dtype)
-    watches, *_ = fold(model, logs, names, start, Pass("Looking for changes", _step), Monitor())
+    watches, *_ = fold(model, logs, names, "Looking for changes", _step, start)
+
     retained, since = {}, {}
     for i in np.flatnonzero(watches.sums[:, 0].max(1) > patience * changes.THRESHOLD).tolist():
         if (change := jax.device_get(_verdict(take(watches, i), patience))).found:

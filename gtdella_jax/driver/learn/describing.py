@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gtdella_jax.driver.learn import coupling, estimates
+from gtdella_jax.driver.learn import estimates
+from gtdella_jax.driver.learn.libraries import coupling
 from gtdella_jax.driver.learn.regression import regressed
 from gtdella_jax.driver.model.descriptors import Descriptors
 from gtdella_jax.driver.model.model import Model, on_model
-from gtdella_jax.driver.runtime.batching import joined
 from gtdella_jax.driver.runtime.threads import serial_blas
 
 # Descriptors are learned again when the library has grown by this factor, so that an update's
@@ -51,14 +51,13 @@ def relearned(model: Model) -> Model:
     elif sample := [name for name in names if table.get(name)]:
         sample = sample[:: -(-len(sample) // min(_SAMPLE, _NUMBERS // model.d**2))]
         rows, method = model.tasks.rows(sample), model.method
-        found = estimates.each(model, method.estimate, method.prior(model), rows)
-        theta = joined(x.theta for x in found).astype(float)
+        theta = estimates.each(model, method.estimate, estimates.prior(model), rows).theta
         grams, counts = model.tasks.columns.moments.take(rows, lambda x: (x.sum_c, x.rows))
         with serial_blas():
             learned = regressed(
                 model.descriptors,
                 sample,
-                theta,
+                theta.astype(float),
                 model.common.newcomer.theta,
                 grams / counts[:, None, None].astype(float),
             )

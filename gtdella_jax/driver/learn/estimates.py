@@ -1,18 +1,18 @@
 """Running the task step, so that the store holds each task's weights and reads need no solver."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from gtdella_jax.core.learners.method import Method
 from gtdella_jax.core.numerics import take
-from gtdella_jax.driver.learn.method import SUMS
 from gtdella_jax.driver.model.model import Model
-from gtdella_jax.driver.model.store import Common, Task
-from gtdella_jax.driver.runtime.batching import PADDING, frozen, joined
+from gtdella_jax.driver.model.store import Common
+from gtdella_jax.driver.runtime.batching import PADDING, frozen
 from gtdella_jax.driver.runtime.compiling import compiled
 
 # After the library moves, a call estimates again this many tasks for each that it was given, which
@@ -20,53 +20,52 @@ from gtdella_jax.driver.runtime.compiling import compiled
 _FOR_EACH, _AT_LEAST = 6, 256
 
 
-def each(model: Model, function: Callable, shared: Any, rows: np.ndarray) -> Iterator[Any]:
-    """`function(shared, task)` on the tasks at these rows, as stacked results for each batch."""
+def each(model: Model, function: Callable, shared: Any, rows: np.ndarray, *own: Any) -> Any:
+    """`function(shared, task, *own)` for the tasks at these rows, with `own` stacked."""
 
-    def fetch(run: np.ndarray) -> Task:
-        return model.tasks.take(run, *SUMS)
+    def fetch(places: np.ndarray) -> tuple:
+        tasks = model.tasks.summed(np.where(places == PADDING, PADDING, rows[places]))
+        return tasks, *take(own, places)
 
-    return model.compute.each(function, shared, fetch, rows, model.d)
+    return model.compute.each(_spread(function), shared, fetch, len(rows), model.d)
+
+
+def prior(model: Model) -> Any:
+    """What the task step needs of the model's library."""
+    return jax.device_get(_programs(model.method)[0](model.features, model.library))
 
 
 def estimated(model: Model, rows: np.ndarray) -> Model:
     """The model with these tasks' estimates made under its library."""
     if not len(rows):
         return model
-    prior, descriptors = model.method.prior(model), model.descriptors
+    method, descriptors = model.method, model.descriptors
     if not descriptors.scales:
-        return model.put(
-            rows, estimate=joined(each(model, model.method.estimate, prior, rows)), lag=0
-        )
-    names = np.array([*model.tasks, None])  # the last is the padding's
-
-    def fetch(run: np.ndarray) -> tuple:
-        clues = jax.tree.map(
-            lambda x: x.astype(model.compute.dtype), descriptors.clues(names[run].tolist())
-        )
-        return model.tasks.take(run, *SUMS), clues
-
-    found = joined(
-        model.compute.each(
-            _informed(model.method.estimate, model.method.informed), prior, fetch, rows, model.d
-        )
-    )
+        return model.put(rows, estimate=each(model, method.estimate, prior(model), rows), lag=0)
+    names = model.tasks.names(rows)
+    clues = jax.tree.map(lambda x: x.astype(model.compute.dtype), descriptors.clues(names))
+    found = each(model, _informed(type(method)), prior(model), rows, clues)
     if model.has_prior:
-        found = descriptors.narrowed(names[rows].tolist(), found, model.common.newcomer)
+        found = descriptors.narrowed(names, found, model.common.newcomer)
     return model.put(rows, estimate=found, lag=0)
 
 
 @functools.cache
-def _informed(estimate: Callable, informed: Callable) -> Callable:
-    return lambda prior, given: estimate(informed(prior, given[1]), given[0])
+def _spread(function: Callable) -> Callable:
+    return lambda shared, given: function(shared, *given)
+
+
+@functools.cache
+def _informed(method: Any) -> Callable:
+    return lambda prior, task, clue: method.estimate(method.informed(prior, clue), task)
 
 
 def moved(model: Model) -> Model:
     """A model whose library has just changed, with what queries need of that library."""
     method, every = model.method, np.arange(len(model.tasks))
-    prior = method.prior(model)
-    [newcomer] = each(model, method.estimate, prior, np.array([PADDING]))
-    mean, basis, used = _jitted(method.parts)(prior)
+    shared = prior(model)
+    newcomer = each(model, method.estimate, shared, np.array([PADDING]))
+    mean, basis, used = _programs(method)[1](shared)
     common = Common(mean, basis, used, take(newcomer, 0))
     model = replace(model, library=frozen(model.library), common=frozen(common))
     return model.put(every, lag=model.tasks.columns.lag + 1)
@@ -85,4 +84,6 @@ def afresh(model: Model) -> Model:
     return estimated(moved(model), np.arange(len(model.tasks)))
 
 
-_jitted = functools.cache(compiled)
+@functools.lru_cache(64)
+def _programs(method: Method) -> tuple[Callable, Callable]:
+    return compiled(method.prior), compiled(method.parts)

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from gtdella_jax.core.features import FeatureMap, Network, OneHot, PerAction
-from gtdella_jax.driver.learn import estimates, growth
+from gtdella_jax.driver.learn import estimates, growth, libraries
 from gtdella_jax.driver.learn.describing import relearned
-from gtdella_jax.driver.learn.method import Lesson
+from gtdella_jax.driver.learn.lesson import Lesson
 from gtdella_jax.driver.logs.names import task_ids
 from gtdella_jax.driver.model.model import Model, on_model
 from gtdella_jax.driver.model.query import rows_of
-from gtdella_jax.driver.runtime.hosts import Team
-from gtdella_jax.driver.runtime.monitor import Monitor
 from gtdella_jax.errors import TaskError, TaskWarning
 
 _STILL_HELD = (
@@ -58,12 +56,12 @@ def forget(model: Model, tasks: Any) -> Model:
     )
     rest = _without_unused_words(rest)
     if retrains and rest.memory:
-        grown, memory = growth.regrown(rest, rest.memory, {}, Team(), Monitor())
+        grown, memory = growth.regrown(rest, rest.memory, {})
         rest = replace(grown, memory=memory)
     if not member[rows].any():
         return rest
     # Every estimate is made again, or the others' would keep a trace of the forgotten.
-    rest = model.method.learn(rest, Lesson(rest.tasks))
+    rest = libraries.learn(rest, Lesson(rest.tasks))
     return relearned(rest) if table else estimates.estimated(rest, np.arange(len(rest.tasks)))
 
 

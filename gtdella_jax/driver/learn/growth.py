@@ -12,40 +12,61 @@ from gtdella_jax.core import network as core
 from gtdella_jax.core import td
 from gtdella_jax.core.features import FeatureMap, Network, OneHot
 from gtdella_jax.core.features.base import apply
+from gtdella_jax.core.learners.method import Method, Summed
+from gtdella_jax.core.learners.network import Learned
+from gtdella_jax.core.learners.shrinkage import MAX_FEATURES, Shrinkage
 from gtdella_jax.core.network.training import is_due
 from gtdella_jax.core.numerics import take
-from gtdella_jax.driver.learn import estimates, teamwork, training
+from gtdella_jax.driver.learn import estimates, libraries, teamwork, training
 from gtdella_jax.driver.learn.describing import relearned
 from gtdella_jax.driver.learn.drift import fading_rate
-from gtdella_jax.driver.learn.features import choose, is_tabular
-from gtdella_jax.driver.learn.learned import Learned
-from gtdella_jax.driver.learn.method import Lesson, Method
-from gtdella_jax.driver.learn.passes import Pass, fold
-from gtdella_jax.driver.learn.shrinkage import MAX_FEATURES, Shrinkage
+from gtdella_jax.driver.learn.features import choose, is_network, is_tabular
+from gtdella_jax.driver.learn.lesson import Lesson
+from gtdella_jax.driver.learn.passes import fold
 from gtdella_jax.driver.logs import Logs, Rows, parts
 from gtdella_jax.driver.logs.census import take_census
+from gtdella_jax.driver.logs.excerpt import capacity
 from gtdella_jax.driver.model.columns import Columns
 from gtdella_jax.driver.model.memory import Growth, Memory
 from gtdella_jax.driver.model.model import Model
-from gtdella_jax.driver.model.store import SMALL, Task
-from gtdella_jax.driver.runtime.batching import PADDING, in_runs, joined
-from gtdella_jax.driver.runtime.hosts import Team
-from gtdella_jax.driver.runtime.monitor import Monitor
+from gtdella_jax.driver.model.store import SMALL
+from gtdella_jax.driver.runtime import hosts, progress
+from gtdella_jax.driver.runtime.batching import PADDING, in_runs
 
 
-def chosen(
-    logs: Logs, growth: Growth, earlier: Any, team: Team, monitor: Monitor
-) -> tuple[FeatureMap, Any]:
+def first_model(logs: Logs, features: Any, method: Method, like: Any, seed: int) -> Model:
+    """A model of no tasks, with the features that were asked for, or else those that suit."""
+    named = is_network(features) and not isinstance(features, Network)
+    default = isinstance(method, Shrinkage)
+    grows = named or (features is None and default and not like[1])
+    # Hosts that all have the same logs have nothing to tell each other about them.
+    apart = not teamwork.have_same_logs(logs)
+    with hosts.together(apart):
+        logs = teamwork.surveyed(logs)
+        growth = Growth(named, seed, min(logs.rows, hosts.count() * capacity(logs.obs_dim)))
+        found, trained = chosen(logs, growth, None) if grows else (choose(features, logs), None)
+    if trained:  # Training rounds differently on different processors.
+        found, trained = hosts.first((found, trained))
+    with hosts.together(apart):
+        model = begun(found, logs, method, like)
+    return (
+        replace(model, growth=growth, memory=Memory(training=trained))
+        if grows and default
+        else model
+    )
+
+
+def chosen(logs: Logs, growth: Growth, earlier: Any) -> tuple[FeatureMap, Any]:
     """The features for these logs, and what a network's next training goes on from."""
     if not growth.always:
         fixed = choose(None, logs)
-        if is_tabular(fixed) or not training.is_worthwhile(logs, team):
+        if is_tabular(fixed) or not training.is_worthwhile(logs):
             return fixed, None
-    monitor.start("Training the features", 1)
-    return training.trained(logs, earlier, growth.seed, team)
+    progress.announce("Training the features")
+    return training.trained(logs, earlier, growth.seed)
 
 
-def begun(features: FeatureMap, logs: Logs, method: Method, like: Any, team: Team) -> Model:
+def begun(features: FeatureMap, logs: Logs, method: Method, like: Any) -> Model:
     """A model of no tasks for these logs. `like` is its compute and its trace decay."""
     if isinstance(method, Shrinkage | Learned):
         method = Learned() if isinstance(features, Network) else Shrinkage()
@@ -53,46 +74,45 @@ def begun(features: FeatureMap, logs: Logs, method: Method, like: Any, team: Tea
     if not isinstance(method, Shrinkage) or model.d > MAX_FEATURES:
         return model
     fading = fading_rate(list(logs.excerpt.values()), functools.partial(in_runs, apply, features))
-    return replace(model, fading=float(team.mean(fading)))
+    return replace(model, fading=float(np.mean(hosts.gather(fading))))
 
 
-def needs_training(model: Model, memory: Memory, team: Team) -> bool:
+def needs_training(model: Model, memory: Memory) -> bool:
     """Whether the memory has grown enough. One that was lost must first come near its old size."""
     assert model.growth
-    gained, rows, tasks = np.array(team.gather((memory.gained, memory.size, len(memory.tasks)))).T
+    gained, rows, tasks = np.array(hosts.gather((memory.gained, memory.size, len(memory.tasks)))).T
     before = model.growth.rows, getattr(model.features, "tasks", 0)
     enough = rows.all() and (2 * np.array([rows.sum(), tasks.sum()]) >= before).all()
     return bool(enough and is_due(gained.sum(), model.growth.rows))
 
 
-def regrown(
-    model: Model, memory: Memory, gammas: Mapping[str, float], team: Team, monitor: Monitor
-) -> tuple[Model, Memory]:
+def regrown(model: Model, memory: Memory, gammas: Mapping[str, float]) -> tuple[Model, Memory]:
     """The model with features learned from this memory, and the memory as that leaves it.
 
     `gammas` has those of the tasks that the model lacks.
     """
     assert model.growth
     own = _as_logs(model, {name: x.rows for name, x in memory.tasks.items()}, gammas, memory.words)
-    logs = teamwork.surveyed(own, team) if team.size > 1 else own
+    logs = teamwork.surveyed(own)
     growth = model.growth._replace(rows=logs.rows)
     stays = growth._replace(always=growth.always or isinstance(model.features, Network))
-    features, progress = chosen(logs, stays, memory.training, team, monitor)
-    memory = replace(memory, gained=0.0, training=progress)
+    features, trained = chosen(logs, stays, memory.training)
+    memory = replace(memory, gained=0.0, training=trained)
     # Only a network's sums can be carried over, so a fixed map changes only if it has every row.
-    if not isinstance(features, Network) and any(team.gather(bool(_unremembered(model).any()))):
+    if not isinstance(features, Network) and hosts.anywhere(_unremembered(model).any()):
         return replace(model, growth=growth), memory
-    blank = begun(features, logs, model.method, (model.compute, model.trace_decay), team)
+    progress.depends_on(features)
+    blank = begun(features, logs, model.method, (model.compute, model.trace_decay))
     change = None
     if _unremembered(model).any():
         states = own.census.sample
         change = core.projection(
             *(jax.numpy.asarray(in_runs(apply, x, states)) for x in (model.features, features))
         )
-    return rebased(replace(model, growth=growth), blank, model.memory, change, team), memory
+    return rebased(replace(model, growth=growth), blank, model.memory, change), memory
 
 
-def rebased(model: Model, blank: Model, memory: Memory | None, change: Any, team: Team) -> Model:
+def rebased(model: Model, blank: Model, memory: Memory | None, change: Any) -> Model:
     """The model's tasks under `blank`'s features.
 
     The rows that it remembers are taken out of its sums, the rest are carried over by the
@@ -109,15 +129,8 @@ def rebased(model: Model, blank: Model, memory: Memory | None, change: Any, team
                 np.asarray(change),
                 getattr(model.features, "usual_error", None),
             )
-            sums = joined(
-                model.compute.each(
-                    _carried,
-                    shared,
-                    lambda run: take(sums, run),
-                    np.arange(len(rest)),
-                    max(model.d, blank.d),
-                )
-            )
+            fetch, d = functools.partial(take, sums), max(model.d, blank.d)
+            sums = model.compute.each(_carried, shared, fetch, len(rest), d)
         tasks = tasks.put(rest, moments=sums.moments, state=sums.state)
     watched = np.flatnonzero(columns.watch.written)
     # The watch's noise is in the old network's units, and is 0 where it is not yet known.
@@ -129,13 +142,13 @@ def rebased(model: Model, blank: Model, memory: Memory | None, change: Any, team
     }
     model = replace(model, tasks=tasks, memory=memory, **kept)
     if isinstance(model.method, Learned):
-        model = model.method.learn(model, Lesson(tasks, team=team))
+        model = libraries.learn(model, Lesson(tasks))
     rows = {name: x.counted for name, x in (memory.tasks if memory else {}).items() if x.whole}
     for teaches in (True, False):
         own = {x: rows[x] for x in rows if columns.member[tasks.index[x]] == teaches}
-        if own or (teaches and team.size > 1):
-            lesson = Lesson(model.tasks, list(own), _as_logs(model, own), teaches, team)
-            model = model.method.learn(lesson.summed(model), lesson)
+        if own or (teaches and hosts.count() > 1):
+            lesson = Lesson(model.tasks, list(own), _as_logs(model, own), teaches)
+            model = libraries.learn(lesson.summed(model), lesson)
     return relearned(model) if model.descriptors.table else estimates.estimated(model, every)
 
 
@@ -147,23 +160,23 @@ def _unremembered(model: Model) -> np.ndarray:
     ]
 
 
-def _unremembered_sums(model: Model, names: list[str]) -> Task:
-    kept, fields = model.memory.tasks if model.memory else {}, model.method.additive
+def _unremembered_sums(model: Model, names: list[str]) -> Summed:
+    kept = model.memory.tasks if model.memory else {}
     rows = {name: kept[name].counted for name in names if name in kept and kept[name].whole}
-    sums = model.tasks.take(np.full(len(names), PADDING), *fields)
+    sums = model.tasks.summed(np.full(len(names), PADDING))
     if rows:
         sums = fold(
-            model, _as_logs(model, rows), names, sums, Pass("", model.method.add_rows), Monitor()
+            model, _as_logs(model, rows), names, "Summing rows", model.method.add_rows, sums
         )
-    return jax.tree.map(np.subtract, model.tasks.take(model.tasks.rows(names), *fields), sums)
+    return jax.tree.map(np.subtract, model.tasks.summed(model.tasks.rows(names)), sums)
 
 
-def _carried(shared: tuple, task: Task) -> Task:
-    (network, change, usual_error), moments, state = shared, task.moments, task.state
+def _carried(shared: tuple, task: Summed) -> Summed:
+    (network, change, usual_error), (gamma, moments, state) = shared, task
     if usual_error is None:  # a fixed map's sums, which are those of a network with no traces
         state, usual_error = core.from_moments(moments, *state.errors), network.usual_error
     state = core.carried(network, state, change, network.usual_error / usual_error)
-    return task._replace(moments=td.mapped(moments, change), state=state)
+    return Summed(gamma, td.mapped(moments, change), state)
 
 
 def _as_logs(

@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gtdella_jax.core.learners.shrinkage import MAX_FEATURES, Shrinkage
 from gtdella_jax.core.status import Status, usable
-from gtdella_jax.driver.learn import estimates, growth, teamwork, vetting
+from gtdella_jax.driver.learn import estimates, growth, libraries, teamwork, vetting
 from gtdella_jax.driver.learn.changes import Watched, watched
 from gtdella_jax.driver.learn.corrections import UNCORRECTED, Corrections, corrections
 from gtdella_jax.driver.learn.describing import kept_up
-from gtdella_jax.driver.learn.method import Lesson
+from gtdella_jax.driver.learn.lesson import Lesson
 from gtdella_jax.driver.learn.notices import named, warn, warn_of_changes, warn_of_dropped
 from gtdella_jax.driver.learn.repeats import without_repeats
 from gtdella_jax.driver.logs import Logs, require_logs
 from gtdella_jax.driver.logs.build import continued
 from gtdella_jax.driver.model.memory import Memory
 from gtdella_jax.driver.model.model import Model
-from gtdella_jax.driver.runtime.hosts import Team
+from gtdella_jax.driver.runtime import hosts, progress
 from gtdella_jax.driver.runtime.memory import require_bytes
-from gtdella_jax.driver.runtime.monitor import Monitor
 from gtdella_jax.errors import LogsError, SettingError
 
 # A task remembers this many of its latest visits.
@@ -36,21 +36,17 @@ class Request:
     learn: bool
     retain: float = 1.0
     allow_repeats: bool = False
-    across_hosts: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.retain, numbers.Real) and 0 <= float(self.retain) <= 1):
             raise SettingError(f"retain must be between 0 and 1, not {self.retain!r}")
 
 
-def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None) -> Model:
+def take_in(model: Model, logs: Logs, request: Request) -> Model:
     """The model with the logs taken in."""
     require_logs(logs, transitions=False)
     vetting.require_same_columns(model, logs)
-    team, own, dealt = Team(), None, False
-    if request.across_hosts:
-        team = Team.of_all_hosts()
-        model, own, dealt = _divided(model, logs, team)
+    model, own, dealt = _divided(model, logs) if hosts.count() > 1 else (model, None, False)
     given, logs = (
         logs,
         continued(logs, model.clocks if request.retain else {}, request.allow_repeats),
@@ -61,22 +57,21 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
         vetting.require_new_ids(model, given, logs.timing.had if logs.timing else ())
     extents = logs.census.tasks
     names = [name for name in extents if own is None or name in own]
-    job = list(extents.items()), logs.census.digest, model.features, model.method, model.trace_decay
-    job += (model.growth, model.memory and model.memory.gained)  # type: ignore[assignment]
     _require_room(model, len(model.tasks) + len(names))
     revised = request.retain and not request.allow_repeats
     found = corrections(model, given) if revised else UNCORRECTED
     unseen, names = without_repeats(model, logs, names, found) if revised else (logs, names)
-    monitor = monitor or Monitor()
-    monitor.begin((job, request, model.compute, model.library, model.tasks))
-    if model.growth and any(team.gather(bool(found.replaced))):
-        model = _corrected(model, found, request, team, monitor)
-    if not (names or request.across_hosts):
+    settings = model.features, model.method, model.trace_decay, model.growth, model.compute
+    progress.depends_on(list(extents.items()), logs.census.digest, request, settings)
+    progress.depends_on(model.library, model.tasks, model.memory and model.memory.gained)
+    if model.growth and hosts.anywhere(found.replaced):
+        model = _corrected(model, found, request)
+    if not hosts.anywhere(len(names)):
         return _timed(model, logs, ())
 
     watch = watched(model, unseen, names if request.retain else [])
     retained = {name: request.retain * watch.retained.get(name, 1) for name in names}
-    grown, memory = _grown(model, watch, retained, request, team, monitor)
+    grown, memory = _grown(model, watch, retained, request)
     if model.tasks:
         vetting.warn_of_unseen(grown, logs)
     new = [name for name in names if name not in model.tasks]
@@ -84,11 +79,11 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     # Under a half-life, a task's gamma is the mean of its discounts, which new waits refine.
     timed = names if logs.reading.get("half_life") else new
     before = before.put(before.rows(timed), gamma=[extents[name].gamma for name in timed])
-    lesson = Lesson(before, names, watch.logs, request.learn, team, monitor, dealt)
+    lesson = Lesson(before, names, watch.logs, request.learn, dealt)
     taught = _noted(replace(grown, tasks=before), lesson, logs, request, retained)
     if watch.names:
         taught = taught.put(before.rows(watch.names), watch=watch.watches)
-    taught = grown.method.learn(lesson.summed(taught, list(retained.values())), lesson)
+    taught = libraries.learn(lesson.summed(taught, list(retained.values())), lesson)
 
     status = taught.tasks.columns.status[before.rows(names)]
     if failed := [names[i] for i in np.flatnonzero(~usable(status))]:
@@ -98,7 +93,7 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
         warn(problem)
     others = set() if own is None else logs.clocks.keys() - own
     taught = _timed(taught, logs, {*failed, *others})
-    sound, rows = lesson.sound(taught)
+    sound = taught.tasks.names(rows := lesson.sound(taught))
     taught = replace(taught, memory=memory and memory.restored(failed, model.memory))
     taught = taught.put(rows, changed=[name in watch.retained for name in sound])
     warn_of_changes(model, [name for name in sound if name in watch.retained])
@@ -109,14 +104,12 @@ def take_in(model: Model, logs: Logs, request: Request, monitor: Monitor | None)
     return kept_up(estimates.caught_up(taught, rows))
 
 
-def _corrected(
-    model: Model, found: Corrections, request: Request, team: Team, monitor: Monitor
-) -> Model:
+def _corrected(model: Model, found: Corrections, request: Request) -> Model:
     """With corrected rows in its sums. Features that were trained on a gross error train again."""
-    model = growth.rebased(model, model.emptied, found.memory, None, team)
-    if not (request.learn and model.memory and any(team.gather(bool(found.gross)))):
+    model = growth.rebased(model, model.emptied, found.memory, None)
+    if not (request.learn and model.memory and hosts.anywhere(found.gross)):
         return model
-    model, memory = growth.regrown(model, replace(model.memory, training=None), {}, team, monitor)
+    model, memory = growth.regrown(model, replace(model.memory, training=None), {})
     return replace(model, memory=memory)
 
 
@@ -125,8 +118,6 @@ def _grown(
     watch: Watched,
     retained: dict[str, float],
     request: Request,
-    team: Team,
-    monitor: Monitor,
 ) -> tuple[Model, Memory | None]:
     """The model with its features learned again if due, and the memory with the new rows."""
     if not model.growth:
@@ -138,26 +129,25 @@ def _grown(
     memory = (model.memory or Memory()).including(
         logs, retained | dict.fromkeys(watch.retained, 0), members
     )
-    if not any(team.gather(len(index))):  # a first fit, whose features are from these rows
+    if not hosts.anywhere(len(index)):  # a first fit, whose features are from these rows
         return model, replace(memory, gained=0.0)
     memory = replace(memory, gained=memory.gained + _STRANGE * vetting.strange_rows(model, logs))
-    if not (request.learn and growth.needs_training(model, memory, team)):
+    if not (request.learn and growth.needs_training(model, memory)):
         return model, memory
     gammas = {name: task.gamma for name, task in logs.census.tasks.items()}
-    return growth.regrown(model, memory, gammas, team, monitor)
+    return growth.regrown(model, memory, gammas)
 
 
-def _divided(model: Model, logs: Logs, team: Team) -> tuple[Model, set[str], bool]:
+def _divided(model: Model, logs: Logs) -> tuple[Model, set[str], bool]:
     """This host's part of the model, its tasks, and whether they were dealt from common logs."""
     if model.method.needs_all_tasks or model.descriptors.table:
         raise SettingError("method 'batch', revisit and descriptors need all the tasks on one host")
     settings = model.features, model.method, model.trace_decay, model.compute.dtype, model.library
-    team.require_same(settings, "settings or libraries")
-    own = teamwork.owned(model, logs, team)
-    if teamwork.have_same_logs(logs, team) and not any(team.gather(len(model.tasks))):
-        # These shares give exactly the values of a fit on one host.
+    hosts.require_same(settings, "settings or libraries")
+    own = teamwork.owned(model, logs)
+    if teamwork.have_same_logs(logs) and not hosts.anywhere(len(model.tasks)):
         waiting = {x for x in own if x not in logs.census.tasks}
-        return model, {*model.method.share(list(logs.census.tasks), team), *waiting}, True
+        return model, {*teamwork.share(model, list(logs.census.tasks)), *waiting}, True
     return teamwork.keeping(model, own), own, False
 
 
@@ -208,11 +198,17 @@ def _words(logs: Logs, names: Sequence[str], earlier: np.ndarray) -> np.ndarray:
 
 
 def _require_room(model: Model, tasks: int) -> None:
-    kept, working = model.method.footprint(model, tasks)
+    if isinstance(model.method, Shrinkage) and model.d > MAX_FEATURES:
+        raise SettingError(
+            f"{model.d:,} features is past the default method's limit of {MAX_FEATURES:,}; "
+            f"use fewer, or method='paper'"
+        )
+    compute = model.compute
+    kept, working = model.method.footprint(tasks, compute.capacity(model.d), compute.threads)
     require_bytes(
-        model.compute,
-        kept,
-        working,
+        compute,
+        kept * model.d**2,
+        working * model.d**2,
         f"{tasks:,} tasks of {model.d:,} features need",
         "use fewer features (memory grows with their square), fewer tasks, float32, or a "
         "smaller k if the method has one",

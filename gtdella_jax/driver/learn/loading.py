@@ -1,6 +1,5 @@
 """Opening a saved model. It is here, above `model`, because an older file needs the task step."""
 
-import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -8,14 +7,13 @@ from typing import Any
 
 import optax
 
+from gtdella_jax.core.learners.network import Learned
+from gtdella_jax.core.learners.shrinkage import Shrinkage
+from gtdella_jax.core.learners.solvers import SOLVERS
 from gtdella_jax.driver.learn import estimates
 from gtdella_jax.driver.learn.calls import METHODS
 from gtdella_jax.driver.learn.features import MAPS
-from gtdella_jax.driver.learn.learned import Learned
-from gtdella_jax.driver.learn.method import Lesson
-from gtdella_jax.driver.learn.rounds import Rounds
-from gtdella_jax.driver.learn.shrinkage import Shrinkage
-from gtdella_jax.driver.learn.solvers import SOLVERS
+from gtdella_jax.driver.learn.libraries.shrinkage import with_bounds
 from gtdella_jax.driver.model import Model, file
 from gtdella_jax.driver.runtime.atomic import lock
 from gtdella_jax.driver.runtime.compute import Compute
@@ -52,9 +50,9 @@ def load_model(
     if model.tasks.columns.estimate.written.any():
         return model
     with model.compute.scope():
-        if isinstance(model.method, Shrinkage):
-            model = dataclasses.replace(model, library=Rounds(model, Lesson(model.tasks)).bounded())
-        return estimates.afresh(model)
+        return estimates.afresh(
+            with_bounds(model) if isinstance(model.method, Shrinkage) else model
+        )
 
 
 def change_model(

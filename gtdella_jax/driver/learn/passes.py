@@ -11,44 +11,18 @@ from jax import Array
 
 from gtdella_jax.core import td
 from gtdella_jax.core.features import FeatureMap
+from gtdella_jax.core.learners.method import Run
 from gtdella_jax.core.numerics import take
 from gtdella_jax.driver.logs import Chunk, Logs, Rows
 from gtdella_jax.driver.model.model import Model
+from gtdella_jax.driver.runtime import progress
 from gtdella_jax.driver.runtime.batching import assign, padded, power_of_two
-from gtdella_jax.driver.runtime.monitor import Monitor
 
 S = TypeVar("S")
 
 _SHORTEST = 32
 _LONGEST = 2**13
 _ROWS_PER_SLOT = 2**9
-
-
-class Run(NamedTuple):
-    """A task's next rows.
-
-    Attributes:
-        rows: The transitions, weighted as they have faded by the run's end.
-        kept: What is left by then of the weight of the rows before them.
-        features: The model's map. `spread` and `gram` are what it gives at the rows' states.
-    """
-
-    rows: td.Transitions
-    kept: Array
-    features: Any
-    spread: Array
-    gram: Array | None
-
-    def added(self, earlier: S, sums: S) -> S:
-        """The earlier rows' sums, faded, with this run's."""
-        return td.merge(td.decay(earlier, self.kept), sums)
-
-
-class Pass(NamedTuple):
-    """A name for the monitor, and `step(state, run)`."""
-
-    stage: str
-    step: Callable[[Any, Run], Any]
 
 
 class _Job(NamedTuple):
@@ -62,20 +36,25 @@ class _Job(NamedTuple):
 
 
 def fold(
-    model: Model, logs: Logs, names: Sequence[str], states: S, how: Pass, monitor: Monitor
+    model: Model,
+    logs: Logs,
+    names: Sequence[str],
+    stage: str,
+    step: Callable[[S, Run], S],
+    states: S,
 ) -> S:
     """Carry these tasks' stacked states, in place, through their rows in order.
 
     Long tasks are cut into runs, and runs are grouped by length, rounded up to a power of two.
     So a long task costs the others no padding, and there are at most nine shapes to compile.
     """
-    advance = model.compute.over_tasks(_advance, model.trace_decay, how.step, over_rows=True)
+    advance = model.compute.over_tasks(_advance, model.trace_decay, step, over_rows=True)
     traces = np.zeros((len(names), model.d), model.compute.dtype) if model.trace_decay else None
-    carried, place = (states, traces), {name: i for i, name in enumerate(names)}
+    place = {name: i for i, name in enumerate(names)}
 
     shared = model.features, np.asarray(model.fading, model.compute.dtype) if model.fading else None
 
-    def call(chunk: Chunk, job: _Job) -> None:
+    def call(carried: tuple, chunk: Chunk, job: _Job) -> None:
         spare, steps = (0, job.size - len(job.tasks)), np.arange(job.length)
         mask = steps < np.pad(job.counts, spare)[:, None]
         index = mask * (np.pad(job.starts, spare)[:, None] + steps)
@@ -83,18 +62,17 @@ def fold(
         before = take(carried, padded(job.tasks, job.size))
         assign(carried, job.tasks, advance(shared, (before, rows, mask), mask[:, 0]))
 
-    rows, resumed = 0, monitor.start(how.stage, logs.rows)
-    if resumed:
-        carried = monitor.restore(carried)
-    for chunk in logs if resumed < logs.rows else ():
-        rows += len(chunk.rows.reward)
-        if rows > resumed:
-            tasks = np.array([place.get(name, -1) for name in chunk.tasks])
-            for done in range(0, chunk.counts.max(), _LONGEST):
-                jobs = list(_jobs(model, chunk, tasks, done))
-                list(model.compute.run(functools.partial(call, chunk), jobs))
-            monitor.reached(rows, carried)
-    return carried[0]
+    def work(carried: tuple, resumed: int) -> Iterator[tuple[int, tuple]]:
+        rows = 0
+        for chunk in logs:
+            if (rows := rows + len(chunk.rows.reward)) > resumed:
+                tasks = np.array([place.get(name, -1) for name in chunk.tasks])
+                for done in range(0, chunk.counts.max(), _LONGEST):
+                    jobs = list(_jobs(model, chunk, tasks, done))
+                    list(model.compute.run(functools.partial(call, carried, chunk), jobs))
+                yield rows, carried
+
+    return progress.stage(stage, logs.rows, (states, traces), work)[0]
 
 
 def _jobs(model: Model, chunk: Chunk, tasks: np.ndarray, done: int) -> Iterator[_Job]:

@@ -1,31 +1,36 @@
 """What hosts must agree on: the columns of all their logs, and which host has each task."""
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
+from gtdella_jax.core.learners.shrinkage import Shrinkage
+from gtdella_jax.driver.learn.libraries.shrinkage import deal
 from gtdella_jax.driver.logs import Logs
 from gtdella_jax.driver.logs.census import MAX_LEVELS
 from gtdella_jax.driver.model.model import Model
-from gtdella_jax.driver.runtime.hosts import Team
+from gtdella_jax.driver.runtime import hosts
 from gtdella_jax.errors import LogsError
 
 _SAMPLE_ROWS = 2**13
 
 
-def have_same_logs(logs: Logs, team: Team) -> bool:
+def have_same_logs(logs: Logs) -> bool:
     """Whether every host was given all the rows."""
-    return team.agrees((list(logs.census.tasks), logs.census.digest))
+    return hosts.agree((list(logs.census.tasks), logs.census.digest))
 
 
-def surveyed(logs: Logs, team: Team) -> Logs:
+def surveyed(logs: Logs) -> Logs:
     """This host's logs, with a census of the columns of all the hosts'.
 
     Each column's sample is sorted before it is sent, so that no state leaves its host.
     """
-    team.require_same((logs.obs_dim, logs.obs_names, sorted(logs.labels)), "observation columns")
-    census, rows = logs.census, sum(team.gather(logs.rows))
+    if hosts.count() == 1:
+        return logs
+    hosts.require_same((logs.obs_dim, logs.obs_names, sorted(logs.labels)), "observation columns")
+    census, rows = logs.census, sum(hosts.gather(logs.rows))
     count = max(min(_SAMPLE_ROWS, rows) * logs.rows // rows, 1)
     quantiles = np.quantile(
         census.sample, (np.arange(count) + 0.5) / count, 0, method="inverted_cdf"
@@ -33,7 +38,7 @@ def surveyed(logs: Logs, team: Team) -> Logs:
     levels = [None if x is None else x.tolist() for x in census.levels]
     words = [[j, *item] for j, texts in logs.labels.items() for item in texts.items()]
     own = quantiles.tolist(), census.low.tolist(), census.high.tolist(), levels, words
-    samples, lows, highs, all_levels, all_words = zip(*team.gather(own), strict=True)
+    samples, lows, highs, all_levels, all_words = zip(*hosts.gather(own), strict=True)
     merged = [
         None if None in x else np.unique(np.concatenate(x)) for x in zip(*all_levels, strict=True)
     ]
@@ -50,13 +55,13 @@ def surveyed(logs: Logs, team: Team) -> Logs:
     return replace(logs, census=census, labels=labels, noted=logs.excerpt)
 
 
-def owned(model: Model, logs: Logs, team: Team) -> set[str]:
+def owned(model: Model, logs: Logs) -> set[str]:
     """This host's tasks. Each goes to a host that has both its earlier sums and its new rows."""
     holders, givers = (
-        _hosts_by_task(team, names)
+        _hosts_by_task(names)
         for names in ({**model.tasks.index, **model.clocks}, {**logs.census.tasks, **logs.clocks})
     )
-    same, found = have_same_logs(logs, team), set()
+    same, found = have_same_logs(logs), set()
     for i, name in enumerate({**holders, **givers}):
         held, given = holders.get(name, []), givers.get(name, [])
         if given[1:] and not same:
@@ -69,8 +74,16 @@ def owned(model: Model, logs: Logs, team: Team) -> set[str]:
             raise LogsError(
                 f"task {name!r} is in the model of host {held[0]}, so give its rows to that host"
             )
-        found |= {name} if able[i % len(able)] == team.index else set()
+        found |= {name} if able[i % len(able)] == hosts.index() else set()
     return found
+
+
+def share(model: Model, names: list[str]) -> list[str]:
+    """This host's part of tasks that all have. The values are then those of one host."""
+    if isinstance(model.method, Shrinkage):
+        return [name for batch in deal(names)[hosts.index() :: hosts.count()] for name in batch]
+    each = math.ceil(len(names) / hosts.count())
+    return names[hosts.index() * each : (hosts.index() + 1) * each]
 
 
 def keeping(model: Model, names: Collection[str]) -> Model:
@@ -84,9 +97,9 @@ def keeping(model: Model, names: Collection[str]) -> Model:
     )
 
 
-def _hosts_by_task(team: Team, names: Collection[str]) -> dict[str, list[int]]:
+def _hosts_by_task(names: Collection[str]) -> dict[str, list[int]]:
     found: dict[str, list[int]] = {}
-    for host, own in enumerate(team.gather(list(names))):
+    for host, own in enumerate(hosts.gather(list(names))):
         for name in own:
             found.setdefault(name, []).append(host)
     return found

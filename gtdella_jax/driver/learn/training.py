@@ -18,8 +18,8 @@ from gtdella_jax.driver.learn.features import choose, is_network, require_levels
 from gtdella_jax.driver.logs import Logs, Rows
 from gtdella_jax.driver.logs.excerpt import TASKS, capacity
 from gtdella_jax.driver.logs.returns import onward
+from gtdella_jax.driver.runtime import hosts
 from gtdella_jax.driver.runtime.compiling import compiled
-from gtdella_jax.driver.runtime.hosts import Team
 from gtdella_jax.driver.runtime.threads import serial_blas
 from gtdella_jax.errors import LogsError
 
@@ -29,13 +29,13 @@ _FEWEST_ROWS = 2000
 _FEW_TASKS = 64
 
 
-def is_worthwhile(logs: Logs, team: Team) -> bool:
+def is_worthwhile(logs: Logs) -> bool:
     """Whether there are rows enough, in trajectories that are long enough to show their returns."""
     if logs.rows < _FEWEST_ROWS:
         return False
     kept = [(rows, np.minimum(rows.ratio, 1)) for rows in logs.excerpt.values()]
     observed = np.concatenate([onward(rows, x * (1 - rows.discount), x) for rows, x in kept])
-    return all(team.gather(bool(observed.mean() > 0.5)))
+    return all(hosts.gather(bool(observed.mean() > 0.5)))
 
 
 def frame_for(logs: Logs, paired: bool = True) -> Network:
@@ -45,7 +45,7 @@ def frame_for(logs: Logs, paired: bool = True) -> Network:
     return framing.blank(levels, paired)
 
 
-def trained(logs: Logs, earlier: Any, seed: int, team: Team) -> tuple[Network, training.Training]:
+def trained(logs: Logs, earlier: Any, seed: int) -> tuple[Network, training.Training]:
     """A network for the logs' excerpt, going on from an `earlier` training if its shapes suit."""
     frame, tasks = frame_for(logs), list(logs.excerpt.values())
     if not any(np.abs(rows.reward).max() < np.finfo(np.float32).max for rows in tasks):
@@ -53,9 +53,9 @@ def trained(logs: Logs, earlier: Any, seed: int, team: Team) -> tuple[Network, t
     start = _untrained(frame)
     if earlier and jax.tree.map(np.shape, earlier) == jax.tree.map(np.shape, start):
         start = earlier
-    given = frame, start, *padded_steps(tasks, team), np.uint32(seed % 2**32)
+    given = frame, start, *padded_steps(tasks), np.uint32(seed % 2**32)
     with serial_blas():
-        found = _train(*given) if team.size == 1 else _train_together(given)
+        found = _train(*given) if hosts.count() == 1 else _train_together(given)
         network, progress = jax.device_get(found)
     return dataclasses.replace(network), progress  # which makes its arrays read-only float64
 
@@ -63,14 +63,14 @@ def trained(logs: Logs, earlier: Any, seed: int, team: Team) -> tuple[Network, t
 def features_for(asked: Any, logs: Logs) -> FeatureMap:
     """`choose`, or for the name "network" one that is trained once."""
     named = is_network(asked) and not isinstance(asked, Network)
-    return trained(logs, None, 0, Team())[0] if named else choose(asked, logs)
+    return trained(logs, None, 0)[0] if named else choose(asked, logs)
 
 
-def padded_steps(tasks: Sequence[Rows], team: Team) -> tuple[Steps, np.ndarray, np.ndarray]:
+def padded_steps(tasks: Sequence[Rows]) -> tuple[Steps, np.ndarray, np.ndarray]:
     """The tasks' rows end to end, each row's task, and an empty array with the tape's sizes."""
     rows, counts = capacity(tasks[0].obs.shape[1]), [len(own.reward) for own in tasks]
     room = sum(counts) + sum(1 + (own.next_obs[:-1] != own.obs[1:]).any(1).sum() for own in tasks)
-    small = all(team.gather(bool(room <= rows // 4 and len(tasks) <= _FEW_TASKS)))
+    small = all(hosts.gather(bool(room <= rows // 4 and len(tasks) <= _FEW_TASKS)))
     rows, size, slots = (rows // 4, rows // 4, _FEW_TASKS) if small else (rows, 2 * rows, TASKS)
 
     def whole(parts: Any) -> np.ndarray:

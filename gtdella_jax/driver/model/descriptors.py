@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gtdella_jax.core.ella import Quadratic
+from gtdella_jax.core.learners.method import Estimate
 from gtdella_jax.driver.logs import labels
 from gtdella_jax.driver.logs.names import key, task_id
-from gtdella_jax.driver.model.store import Common, Estimate
+from gtdella_jax.driver.model.store import Common
 from gtdella_jax.errors import InputError
 
 Row = Mapping[str, float | str]

@@ -50,7 +50,7 @@ def _from_1(header: dict[str, Any], arrays: Arrays) -> None:
     if header["method"]["kind"] != "shrinkage":
         header["method"]["revisit"] = False
         return
-    # The default method has gained bounds, and sums that size the features' error. Both start at 0.
+    # The default method has gained bounds, which loading learns, and sums that start at 0.
     likes = {
         "library.prior.reach.gram": "library.prior.c",
         "library.prior.reach.constant": "library.prior.mean",
@@ -88,12 +88,45 @@ def _from_3(header: dict[str, Any], arrays: Arrays) -> None:
         if are_lives and arrays["tasks.terminates"][row]:
             # Without times its last state was not kept, and no state's hash is 2.
             [endings[row]] = repeats.state_hashes(np.array([last["obs"]])) if last else [2]
+    if header["method"]["kind"] == "shrinkage":
+        _turn_prior(arrays)
     features = header["features"].get("rest") or header["features"]
     if features["kind"] == "network":
         features |= {"usual_rows": 20.0, "paired": False}
     for pace, _, last in clocks.values():
         # Every timetable was taken to be regular, and one with a time zone was kept in UTC.
         pace += [True, last["kind"] == 2]
+
+
+def _turn_prior(arrays: Arrays) -> None:
+    """Version 4 holds the prior along the axes of its noise, and has axes for what is unseen."""
+    names = "a", "c", "shape", "whiten", "loadings", "residual", "uncertainty"
+    a, c, shape, whiten, loadings, residual, uncertainty = (
+        arrays[f"library.prior.{name}"].astype(float) for name in names
+    )
+    seen, size = whiten.any(0), np.sqrt(np.where(c.diagonal() > 0, c.diagonal(), 1))
+    noise, turn = np.linalg.eigh(whiten[:, seen].T @ shape @ whiten[:, seen])
+    turn = np.pad(np.eye(len(c))[:, seen] @ turn[:, ::-1], ((0, 0), (0, (~seen).sum())))
+    axes, seen = whiten @ turn, np.sort(seen)[::-1]
+    dynamics = axes.T @ a @ axes + np.diag(~seen)
+    axes[:, ~seen] = np.linalg.eigh(c / np.outer(size, size))[1][:, : (~seen).sum()] / size[:, None]
+    found = {
+        "whiten": axes,
+        "unwhiten": np.linalg.inv(axes),
+        "dynamics": dynamics,
+        "noise": np.append(noise[::-1].clip(1e-3), np.ones((~seen).sum())),
+        "loadings": turn.T @ loadings,
+        "residual": turn.T @ residual @ turn,
+        "uncertainty": turn.T @ uncertainty @ turn,
+    }
+    dtype = arrays["library.prior.c"].dtype
+    arrays.update({f"library.prior.{name}": x.astype(dtype) for name, x in found.items()})
+    arrays["library.prior.seen"] = seen
+    # A round that was half done is in the old axes, so it starts again.
+    begun = [
+        x for x in arrays if x.startswith(("library.tally.", "library.stride", "library.done"))
+    ]
+    arrays.update({name: np.zeros_like(arrays[name]) for name in begun})
 
 
 _STEPS = {1: _from_1, 3: _from_3}

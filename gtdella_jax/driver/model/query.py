@@ -14,12 +14,12 @@ from scipy import special
 
 from gtdella_jax.core.features import FeatureMap, Network
 from gtdella_jax.core.features.base import apply
+from gtdella_jax.core.learners.method import Estimate
 from gtdella_jax.core.status import Status, usable
 from gtdella_jax.driver.logs.names import task_id, task_ids
 from gtdella_jax.driver.logs.oddities import warn_of_near_misses
 from gtdella_jax.driver.model import lives
 from gtdella_jax.driver.model.model import Model, on_model
-from gtdella_jax.driver.model.store import Estimate
 from gtdella_jax.driver.runtime.batching import PADDING, ROWS_A_CALL, in_runs, power_of_two, runs
 from gtdella_jax.driver.runtime.compiling import compiled_over_rows, unshared
 from gtdella_jax.errors import LogsError, Notice, SettingError, TaskError

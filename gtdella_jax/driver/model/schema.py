@@ -13,10 +13,11 @@ import jax
 import numpy as np
 
 from gtdella_jax.core import ella, network, shrinkage, td
+from gtdella_jax.core.learners.method import Estimate
 from gtdella_jax.core.shrinkage.sparsity import MAX_RANK, Sparsity
 from gtdella_jax.core.shrinkage.tallies import BATCH, NoiseTally
 from gtdella_jax.driver.logs.rows import Rows
-from gtdella_jax.driver.model.store import Common, Estimate
+from gtdella_jax.driver.model.store import Common
 
 FORMAT = "gtdella-model"
 VERSION = 4
@@ -97,9 +98,10 @@ _SPARSITY = Sparsity(
     offset="offset sparse", zero_chance="zero_chance sparse", spike="spike",
 )  # fmt: skip
 _PRIOR = shrinkage.Prior(
-    mean="mean d", a="a d d", c="c d d", shape="shape d d", gamma="gamma", variance="variance",
-    heaviness="heaviness", whiten="whiten d d", unwhiten="unwhiten d d", loadings="loadings d d",
-    residual="residual d d", uncertainty="uncertainty d d", tasks="tasks",
+    mean="mean d", c="c d d", whiten="whiten d d", unwhiten="unwhiten d d", seen="seen d :bool",
+    dynamics="dynamics d d", noise="noise d", gamma="gamma", variance="variance",
+    heaviness="heaviness", loadings="loadings d d", residual="residual d d",
+    uncertainty="uncertainty d d", tasks="tasks",
     sparsity=_under("sparsity", _SPARSITY),
     reach=shrinkage.Reach(gram="reach.gram d d", constant="reach.constant d"),
     level_error="level_error", endings="endings", misfit="misfit",
@@ -115,7 +117,7 @@ _NOISE_TALLY = NoiseTally(
 )  # fmt: skip
 _TALLY = shrinkage.Tally(
     pool=_under("pool", _POOL), noise=_under("noise", _NOISE_TALLY), score="score d",
-    slope="slope d d", scatter="scatter d d", precision="precision d d",
+    scatter="scatter d d", precision="precision d d",
     unevenness="unevenness d d", offsets="offsets batch d", trust="trust batch",
 )  # fmt: skip
 _SHRINKAGE = {

@@ -6,31 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gtdella_jax.core.learners.method import Estimate, Summed
 from gtdella_jax.core.status import Status
 from gtdella_jax.driver.model.stack import Stack
 from gtdella_jax.driver.runtime.batching import PADDING, frozen
-
-
-class Estimate(NamedTuple):
-    """What the task step found. Reading a value needs nothing else.
-
-    Attributes:
-        theta: The task's weights.
-        code: Its code in the basis of that time.
-        covariance: That of the error in θ; None for a method that has no intervals.
-        misfit: The variance that the features' own error adds to a value, over their `spread`.
-        noise: The variance of the return around the true value, likewise.
-        stranger: The probability that the task is not of the library's family.
-        status: The step's `Status`.
-    """
-
-    theta: Any
-    code: Any
-    covariance: Any
-    misfit: Any
-    noise: Any
-    stranger: Any
-    status: Any
 
 
 class Common(NamedTuple):
@@ -125,6 +104,16 @@ class Store(Mapping[str, Task]):
     def rows(self, names: Iterable[str]) -> np.ndarray:
         """These tasks' rows."""
         return np.array([self.index[name] for name in names], int)
+
+    def names(self, rows: np.ndarray) -> list[str]:
+        """The ids at these rows."""
+        every = list(self.index) if len(rows) else []
+        return [every[row] for row in rows.tolist()]
+
+    def summed(self, rows: np.ndarray) -> Summed:
+        """Stacked copies of what a method takes of the tasks at these rows."""
+        found = self.take(rows, *Summed._fields)
+        return Summed(found.gamma, found.moments, found.state)
 
     def take(self, rows: np.ndarray, *fields: str) -> Task:
         """Stacked copies of these fields at these rows, which may be padded. The rest are None."""

@@ -14,7 +14,7 @@ import numpy as np
 from gtdella_jax._version import __version__
 from gtdella_jax.driver.runtime.atomic import replacing
 from gtdella_jax.driver.runtime.digest import digest
-from gtdella_jax.driver.runtime.monitor import Monitor
+from gtdella_jax.driver.runtime.progress import Monitor
 
 T = TypeVar("T")
 

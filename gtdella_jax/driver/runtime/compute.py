@@ -5,14 +5,14 @@ import functools
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from gtdella_jax.core.numerics import map_present, on_cpu
-from gtdella_jax.driver.runtime.batching import padded, runs
+from gtdella_jax.driver.runtime.batching import assign, padded, runs
 from gtdella_jax.driver.runtime.compiling import compiled
 from gtdella_jax.driver.runtime.threads import cores, in_order
 from gtdella_jax.errors import SettingError
@@ -93,16 +93,21 @@ class Compute:
         return _over_tasks(self.chosen, function, static, over_rows)
 
     def each(
-        self, function: Callable[..., T], shared: Any, fetch: Callable, rows: np.ndarray, d: int
-    ) -> Iterator[T]:
-        """`over_tasks` on any number of tasks, a batch at a time. `fetch` stacks padded rows."""
-        mapped, size = self.over_tasks(function), self.capacity(d)
+        self, function: Callable[..., T], shared: Any, fetch: Callable, count: int, d: int
+    ) -> T:
+        """`over_tasks` on this many tasks, a batch at a time. `fetch` stacks padded places."""
+        mapped, size, found = self.over_tasks(function), self.capacity(d), None
 
         def call(run: np.ndarray) -> T:
-            found = mapped(shared, fetch(padded(run, size)), np.arange(size) < len(run))
-            return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(run)], found)
+            present = np.arange(size) < len(run)
+            return jax.device_get(mapped(shared, fetch(padded(run, size)), present))
 
-        return self.run(call, list(runs(rows, size)))
+        batches = list(runs(np.arange(count), size))
+        for run, part in zip(batches, self.run(call, batches), strict=True):
+            if found is None:
+                found = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part)
+            assign(found, run, part)
+        return cast(T, found)
 
 
 def partitioner_crashes() -> bool:

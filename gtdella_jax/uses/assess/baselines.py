@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from gtdella_jax.core import td
+from gtdella_jax.core.learners.method import Method
 from gtdella_jax.core.numerics import nonzero, take
-from gtdella_jax.driver.learn.method import Method
-from gtdella_jax.driver.learn.passes import Pass, fold
+from gtdella_jax.driver.learn.passes import fold
 from gtdella_jax.driver.logs import Logs, parts
 from gtdella_jax.driver.model import Model
 from gtdella_jax.driver.runtime.batching import PADDING
-from gtdella_jax.driver.runtime.monitor import Monitor
 
 _RIDGES = 10.0 ** np.arange(-8, 1)
 
@@ -26,12 +25,10 @@ def summed(model: Model, logs: Logs, edges: dict[str, Any]) -> dict[str, list]:
         for name, own in edges.items()
     }
     names = [span.name for own in spans.values() for span in own]
-    blank, how = (
-        model.tasks.take(np.full(len(names), PADDING), "moments"),
-        Pass("Scoring", Method.add_rows),
-    )
+    blank = model.tasks.summed(np.full(len(names), PADDING))._replace(state=None)
     with model.compute.scope():
-        sums = fold(model, parts.select(logs, spans), names, blank, how, Monitor()).moments
+        own = parts.select(logs, spans)
+        sums = fold(model, own, names, "Scoring", Method.add_rows, blank).moments
     places = itertools.count()
     return {name: [take(sums, next(places)) for _ in own] for name, own in spans.items()}
 

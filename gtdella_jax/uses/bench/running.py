@@ -12,7 +12,7 @@ import numpy as np
 
 from gtdella_jax.driver.runtime.compute import Compute
 from gtdella_jax.driver.runtime.memory import require_bytes
-from gtdella_jax.driver.runtime.monitor import Monitor
+from gtdella_jax.driver.runtime.progress import Monitor
 from gtdella_jax.errors import Notice, SettingError, TaskWarning
 from gtdella_jax.uses.bench import grids
 from gtdella_jax.uses.bench import study as studies

@@ -10,7 +10,7 @@ from gtdella_jax.driver.learn.features import untrained
 from gtdella_jax.driver.logs import Logs
 from gtdella_jax.driver.logs.roles import LAST_ROW, listed
 from gtdella_jax.driver.model import Model
-from gtdella_jax.driver.runtime.hosts import Team
+from gtdella_jax.driver.runtime import hosts
 from gtdella_jax.uses.cli import options
 from gtdella_jax.uses.cli.groups import Given
 
@@ -34,23 +34,23 @@ def descriptors(given: str | None, paths: list[Path], logs: Logs, like: Model | 
 
 def own_logs(paths: list[Path], across_hosts: bool, **reading: Any) -> Logs:
     """The logs. Hosts that all name the same files share them out, unless tasks span the shares."""
-    team = Team.of_all_hosts() if across_hosts else Team()
-    if team.size > 1:
-        from gtdella_jax.uses.read import sources
-
-        files = list(sources.expand(options.one_or_many(paths))[0])
-        names = [
-            (str(x), Path(x).stat().st_size) if isinstance(x, str | Path) else None for x in files
-        ]
-        if team.agrees(names) and len(files) >= team.size:
-            share = np.array_split(np.arange(len(files)), team.size)[team.index]
-            logs = gj.read_logs([files[i] for i in share], **reading)
-            tasks = [
-                name for own in team.gather([*{**logs.census.tasks, **logs.clocks}]) for name in own
-            ]
-            if len(set(tasks)) == len(tasks):
-                return logs
+    with hosts.together(across_hosts):
+        if hosts.count() > 1 and (logs := _share(paths, reading)):
+            return logs
     return gj.read_logs(options.one_or_many(paths), **reading)
+
+
+def _share(paths: list[Path], reading: Given) -> Logs | None:
+    from gtdella_jax.uses.read import sources
+
+    files = list(sources.expand(options.one_or_many(paths))[0])
+    names = [(str(x), Path(x).stat().st_size) if isinstance(x, str | Path) else None for x in files]
+    if not (hosts.agree(names) and len(files) >= hosts.count()):
+        return None
+    share = np.array_split(np.arange(len(files)), hosts.count())[hosts.index()]
+    logs = gj.read_logs([files[i] for i in share], **reading)
+    tasks = [name for own in hosts.gather([*{**logs.census.tasks, **logs.clocks}]) for name in own]
+    return logs if len(set(tasks)) == len(tasks) else None
 
 
 def to_assess(

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gtdella_jax.driver.logs.names import printable, shortened
-from gtdella_jax.driver.runtime.monitor import Monitor
+from gtdella_jax.driver.runtime.progress import Monitor
 
 
 def plain(text: object) -> Text:

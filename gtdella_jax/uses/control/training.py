@@ -20,7 +20,6 @@ from gtdella_jax.driver.logs import Logs
 from gtdella_jax.driver.logs.steps import concatenate
 from gtdella_jax.driver.runtime.batching import in_runs
 from gtdella_jax.driver.runtime.compiling import compiled
-from gtdella_jax.driver.runtime.hosts import Team
 
 _STEPS, _BATCH, _STEP_SIZE, _RANK = 8000, 256, 5e-3, 8
 # The targets' weights follow over about this many steps, so values travel 400 transitions in all.
@@ -42,7 +41,7 @@ def trained(logs: Logs, paired: Logs, actions: np.ndarray, seed: int) -> Network
     """A network for the logs' states. `paired` has the action as a last column of each state."""
     tasks = list(paired.excerpt.values())
     states = [x._replace(obs=x.obs[:, :-1], next_obs=x.next_obs[:, :-1]) for x in tasks]
-    frame, sound = jax.device_get(_framed(frame_for(logs, False), *padded_steps(states, Team())))
+    frame, sound = jax.device_get(_framed(frame_for(logs, False), *padded_steps(states)))
     tasks, states = (
         [x for x, kept in zip(own, sound, strict=False) if kept] for own in (tasks, states)
     )

@@ -3,18 +3,15 @@
 import abc
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 import optax
 from jax import Array
 
 from gtdella_jax.core import td
 from gtdella_jax.core.numerics import nonzero
-from gtdella_jax.driver.learn.method import Lesson
-from gtdella_jax.driver.learn.passes import Pass, Run
-from gtdella_jax.driver.model.model import Model
 from gtdella_jax.errors import SettingError
 
 
@@ -25,10 +22,6 @@ class Solver(abc.ABC):
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_static(cls)  # so that a solver can be passed to jitted code
-
-    def read(self, model: Model, lesson: Lesson) -> Model:
-        """The tasks with their iterates after the new rows, for a solver that needs the rows."""
-        return model
 
     @abc.abstractmethod
     def solve(self, moments: td.Moments, iterate: Array) -> td.Solution:
@@ -83,24 +76,13 @@ class GTD0(Solver):
         if not 0 < self.aux_step_size <= 1:
             raise SettingError(f"aux_step_size must be in (0, 1], not {self.aux_step_size}")
 
-    def read(self, model: Model, lesson: Lesson) -> Model:
-        if model.trace_decay:
-            raise SettingError("the solver 'gtd0' has no traces; use another, or no trace_decay")
-        (_, rows), columns = lesson.sound(model), model.tasks.columns
-        powers, counts = columns.moments.take(rows, lambda x: (x.sum_c.diagonal(0, -2, -1), x.rows))
-        with np.errstate(over="ignore"):
-            sizes = self.step_size or 0.05 / nonzero(powers.sum(1) / counts) ** 2
-        both = np.column_stack([sizes + 0 * counts, self.aux_step_size + 0 * counts])
-        how = Pass("Running GTD(0)", _run_gtd0)
-        return model.put(rows, state=lesson.read(model, (columns.state.take(rows), both), how)[0])
+    def step_sizes(self, moments: td.Moments) -> Array:
+        """Those for a task with these moments."""
+        size = self.step_size or 0.05 / nonzero(jnp.trace(moments.c)) ** 2
+        return jnp.array([size, self.aux_step_size], moments.rows.dtype)
 
     def solve(self, moments: td.Moments, iterate: Array) -> td.Solution:
         return td.assess(iterate, moments)
-
-
-def _run_gtd0(carry: Any, run: Run) -> Any:
-    state, step_sizes = carry
-    return td.gtd0.run(state, run.rows, *step_sizes), step_sizes
 
 
 SOLVERS: dict[str, type[Solver]] = {"exact": Exact, "descent": Descent, "gtd0": GTD0}

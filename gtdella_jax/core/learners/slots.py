@@ -1,4 +1,4 @@
-"""The one interface of the three learners, and what they share. It is part of the pure core."""
+"""The one `init` and `step` of the three learners, over a fixed number of slots for tasks."""
 
 import abc
 import numbers
@@ -11,12 +11,15 @@ import numpy as np
 from jax import Array
 from jax.scipy import special
 
-from gtdella_jax.core.numerics import all_finite, select, take
-from gtdella_jax.core.status import Status, flag
-from gtdella_jax.core.td import Steps
+from gtdella_jax.core.learners.method import Estimate, Method, Run, Summed
+from gtdella_jax.core.numerics import precise, select, square_root, take
+from gtdella_jax.core.status import Status, flag, usable
+from gtdella_jax.core.td import Steps, Transitions
 from gtdella_jax.errors import SettingError
 
 T = TypeVar("T")
+# Beyond this many degrees of freedom, errors count as normal.
+_NORMAL = 100
 
 
 class Info(NamedTuple):
@@ -39,6 +42,8 @@ class Learner(abc.ABC):
 
     obs_size: int
     tasks: int
+    method: Method
+    features: Callable[[Array], Array]
 
     def __post_init__(self) -> None:
         for name in ("obs_size", "tasks"):
@@ -54,28 +59,60 @@ class Learner(abc.ABC):
         """Add rows [batch, row] of the tasks in the slots [batch], and let the library learn."""
 
     @abc.abstractmethod
-    def adapt(self, state: Any, task: Any, steps: Steps) -> tuple[Any, Info]:
-        """The same, with the library and the other tasks left as they are."""
+    def prior(self, state: Any) -> Any:
+        """What the method's task step needs of the state."""
 
-    @abc.abstractmethod
-    def moments(self, state: Any, task: Any, obs: Array) -> tuple[Array, Array, Array, Any]:
-        """The values, their variances, what a return adds to those, and the degrees of freedom."""
+    def adapt(self, state: Any, task: Any, steps: Steps) -> tuple[Any, Info]:
+        """Add rows as `step` does, with the library and the other tasks left as they are."""
+
+        def added(old: Summed, steps: Steps) -> tuple[Summed, Info]:
+            new = self.method.add_rows(old, Run(self.rows(steps)))
+            new = new._replace(gamma=jnp.maximum(old.gamma, steps.discount.max()))
+            return sound(old, new, self.method.screen(new))
+
+        tasks, info = each_task(added, state.tasks, task, self.checked(task, steps))
+        return state._replace(tasks=tasks), info
 
     def value(self, state: Any, task: Any, obs: Any) -> Array:
         """One task's values [n] at the states [n, obs_size]. A slot that there is not gets NaN."""
-        return self.moments(state, task, self.states(obs))[0]
+        phi, _, _ = self.at(state, self.states(obs))
+        return jnp.matmul(phi, self._estimate(state, task).theta, precision="highest")
 
+    @precise
     def interval(
         self, state: Any, task: Any, obs: Any, level: Any = 0.9, *, of: str = "value"
     ) -> tuple[Array, Array, Array]:
         """The values, and the ends of their intervals, `of` the true "value" or of the "return"."""
         if of not in ("value", "return"):
             raise SettingError(f"of must be 'value' or 'return', not {of!r}")
-        value, variance, noise, tails = self.moments(state, task, self.states(obs))
-        reach = _student(level, tails) * jnp.sqrt(
-            jnp.maximum(variance + noise * (of == "return"), 0)
-        )
+        if (found := self._estimate(state, task)).covariance is None:
+            raise SettingError("method 'paper' gives no intervals; use the default method")
+        phi, spread, tails = self.at(state, self.states(obs))
+        variance = jnp.vecdot(phi @ found.covariance, phi)
+        variance += (found.misfit + found.noise * (of == "return")) * spread
+        value, reach = phi @ found.theta, _student(level, tails) * square_root(variance)
         return value, value - reach, value + reach
+
+    def at(self, state: Any, obs: Array) -> tuple[Array, Any, Any]:
+        """The states' features and `spread`, and the degrees of freedom of the values' errors."""
+        return self.features(obs), 1, _NORMAL + 1
+
+    def summed(self, state: Any) -> Summed:
+        """Every slot's sums."""
+        return state.tasks
+
+    def rows(self, steps: Steps) -> Transitions:
+        """One task's rows in the given features."""
+        return steps.transitions(self.features(steps.obs), self.features(steps.next_obs))
+
+    def _estimate(self, state: Any, task: Any) -> Estimate:
+        if jnp.ndim(task):
+            raise SettingError("task must be one slot; use jax.vmap for several")
+        own = jax.tree.map(lambda x: jnp.asarray(x)[task], self.summed(state))
+        found = self.method.estimate(self.prior(state), own)
+        return found._replace(
+            theta=jnp.where((task >= 0) & (task < self.tasks), found.theta, jnp.nan)
+        )
 
     def stacked(self, blank: T) -> T:
         """A copy of one task's pytree for each slot."""
@@ -135,24 +172,16 @@ def each_task(
     return stacked, info._replace(trained=jnp.bool_(False))
 
 
-def sound(old: T, new: T, checked: Any, changed: Any = False) -> tuple[T, Info]:
-    """The new task, or the old one if the `checked` arrays have overflowed or met a NaN."""
-    finite = all_finite(checked)
-    return select(finite, new, old), Info(
-        flag(~finite, Status.NOT_FINITE), finite & changed, jnp.bool_(False)
+def sound(old: T, new: T, status: Array, changed: Any = False) -> tuple[T, Info]:
+    """The new task, or the old one if the new one's `Status` is a failure."""
+    kept = usable(status)
+    return select(kept, new, old), Info(
+        jnp.where(kept, 0, status), kept & changed, jnp.bool_(False)
     )
 
 
-def looked_up(stacked: T, task: Any) -> T:
-    """One slot's arrays, which are NaN if there is no such slot."""
-    if jnp.ndim(task):
-        raise SettingError("task must be one slot; use jax.vmap for several")
-    known = (task >= 0) & (task < len(jax.tree.leaves(stacked)[0]))
-    return jax.tree.map(lambda x: jnp.where(known, jnp.asarray(x)[task], jnp.nan), stacked)
-
-
 def _student(level: Any, freedom: Any) -> Array:
-    """The reach of Student's t that holds this share, by bisection; the normal's beyond 100."""
+    """The reach of Student's t that holds this share, by bisection."""
     level, freedom = jax.lax.stop_gradient((jnp.asarray(level, float), jnp.asarray(freedom, float)))
 
     def halved(i: Array, log: Array) -> Array:
@@ -160,4 +189,4 @@ def _student(level: Any, freedom: Any) -> Array:
         return log + jnp.sign(outside - 1 + level) * 8 * 0.5 ** i.astype(log.dtype)
 
     found = jnp.exp(jax.lax.fori_loop(np.int32(0), np.int32(24), halved, 0 * level))
-    return jnp.where(freedom > 100, special.ndtri(0.5 + level / 2), found)
+    return jnp.where(freedom > _NORMAL, special.ndtri(0.5 + level / 2), found)

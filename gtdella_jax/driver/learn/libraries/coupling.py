@@ -9,6 +9,7 @@ from gtdella_jax.core import ella
 from gtdella_jax.core.ella import coupled
 from gtdella_jax.core.numerics import nonzero
 from gtdella_jax.driver.learn import estimates
+from gtdella_jax.driver.learn.libraries.paper import rebuilt
 from gtdella_jax.driver.model.descriptors import Descriptors
 from gtdella_jax.driver.model.model import Model
 from gtdella_jax.driver.runtime.batching import padded, runs
@@ -50,7 +51,7 @@ def relearned(model: Model, names: list[str]) -> Model:
         )
         codes.append(found[: len(run)])
     terms = model.tasks.columns.contribution.take(rows)._replace(code=np.concatenate(codes))
-    model = method.rebuilt(model.put(rows, contribution=terms))
+    model = rebuilt(model.put(rows, contribution=terms))
     return refreshed(estimates.moved(replace(model, descriptors=descriptors)), names)
 
 
