@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gtdella_jax as gj
-from gtdella_jax.uses.assess import futures
+from gtdella_jax.uses.assess.cuts import Cut
 
 from .reference import related_logs
 
@@ -48,17 +48,37 @@ def test_nothing_after_a_moment_is_learned_and_the_task_that_broke_is_the_worst(
     assert max(after.tasks, key=lambda score: score.error).task == "4"
 
 
-def test_returns_stop_at_endings_skip_time_limits_and_follow_the_ratios():
-    flags = {
-        "terminated": [0, 0, 1, 0, 0, 0],
-        "truncated": [0, 0, 0, 0, 1, 0],
-        "ratio": [1, 2, 1, 1, 1, 1],
-    }
-    logs = gj.from_arrays(
-        task=0, obs=range(6), next_obs=range(1, 7), reward=range(1, 7), gamma=0.5, **flags
-    )
-    future = futures.after(logs, {"0": 0}, 10)["0"]
+def test_returns_stop_at_endings_and_follow_the_ratios():
+    flags = {"terminated": [0, 0, 1], "ratio": [1, 2, 1]}
+    logs = gj.from_arrays(task=0, obs=range(3), reward=range(1, 4), gamma=0.5, **flags)
+    future = Cut(logs, {"0": 0}).futures(["0"])["0"]
     assert (future.returns.tolist(), future.on_policy) == ([1 + 0.5 * 7, 2 * (2 + 1.5), 3], False)
+
+
+def test_an_episode_that_is_cut_short_goes_on_from_a_like_state_of_another():
+    flags = {"terminated": [0, 0, 0, 1, 0], "truncated": [0, 0, 0, 0, 1], "gamma": 0.5}
+    states = {"obs": [0, 1, 2, 3, 7], "next_obs": [1, 2, 3, 4, 1.1]}
+    logs = gj.from_arrays(task=0, reward=[1, 2, 4, 8, 5], **states, **flags)
+    assert Cut(logs, {"0": 0}).futures(["0"])["0"].returns.tolist() == [4, 6, 8, 8, 5 + 6 / 2]
+
+
+@pytest.mark.parametrize("gamma", [0.98, 1])
+def test_episodes_that_end_count_for_no_more_than_those_that_run_out_of_time(gamma):
+    """A step pays 1, and ends the episode with a chance of 1 in 30. The limit is 30 steps."""
+    rng, tasks, n = np.random.default_rng(0), 40, 3000
+    ended, late, age = rng.random((tasks, n)) < 1 / 30, np.zeros((tasks, n), bool), 0
+    for t in range(n):
+        late[:, t] = (age == 29) & ~ended[:, t]
+        age = np.where(ended[:, t] | late[:, t], 0, age + 1)
+    obs, next_obs = np.eye(4)[rng.integers(4, size=(2, tasks * n))]
+    next_obs[:-1] = obs[1:]
+    flags = {"terminated": ended.ravel(), "truncated": late.ravel(), "gamma": gamma}
+    task = np.repeat(range(tasks), n)
+    logs = gj.from_arrays(task=task, obs=obs, next_obs=next_obs, reward=task * 0 + 1, **flags)
+    found = gj.backtest(logs, "identity", moments=1, new_rows=[])
+    returns = np.concatenate([case.returns for case in found.cases])
+    # The episodes that end would give about half of this, or less.
+    assert returns.mean() == pytest.approx(1 / (1 - gamma * 29 / 30), rel=0.15)
 
 
 def test_lone_transitions_are_pointed_to_evaluate():

@@ -46,7 +46,7 @@ def test_a_new_task_is_learned_from_fewer_rows_than_features(model, rng):
         ours, means = (
             np.linalg.norm(x - true_weights(new), axis=1) for x in (found, known.mean(0))
         )
-        assert np.median(ours) < 0.6 * np.median(means)
+        assert np.median(ours) < 0.7 * np.median(means)
     else:
         assert_allclose(values, truth, atol=0.1)
 

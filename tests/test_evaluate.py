@@ -4,7 +4,7 @@ import pytest
 import gtdella_jax as gj
 from benchmarks import families, ranking
 
-from .reference import related_logs, related_rows, true_weights
+from .reference import related_logs, related_rows, select_rows, true_weights
 
 
 def test_the_score_estimates_the_true_error():
@@ -14,6 +14,20 @@ def test_the_score_estimates_the_true_error():
     assert [score.error for score in found.scores] == pytest.approx(truth, abs=0.05)
     assert [score.verdict for score in found.scores] == ["", "better", "better"]
     assert found.held_out_rows == 200 * 100
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_season_that_all_tasks_share_is_not_blamed_on_sharing(seed):
+    rng, tasks, n = np.random.default_rng(seed), 20, 1200
+    obs = np.column_stack([np.ones(tasks * n), rng.normal(size=(tasks * n, 3))])
+    season = np.tile(np.sin(np.arange(n) / 83 + seed), tasks)
+    reward = (
+        np.repeat(rng.uniform(1, 2, tasks), n) + season + obs[:, 1] + rng.normal(0, 0.5, tasks * n)
+    )
+    rows = {"task": np.repeat(range(tasks), n), "obs": obs, "reward": reward, "gamma": 0.9}
+    logs, past = gj.from_arrays(**rows), select_rows(rows, np.arange(tasks * n) % n < 900)
+    assert gj.fit(gj.from_arrays(**past), "identity").fading > 0
+    assert "worse" not in [score.verdict for score in gj.evaluate(logs, "identity").scores]
 
 
 @pytest.mark.experiment

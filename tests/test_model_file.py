@@ -124,7 +124,7 @@ def test_a_released_library_still_gives_its_own_weights_when_they_are_found_agai
     assert_allclose(prior.whiten.T @ prior.c @ prior.whiten, EYE, atol=1e-9)
     spreads = (x.common.newcomer.covariance for x in (again, model))
     assert_allclose(*(x / x.trace() for x in spreads), rtol=0.05)  # few tasks now widen it
-    assert_allclose(gj.parameters(again).theta, gj.parameters(model).theta, atol=0.01)
+    assert_allclose(gj.parameters(again).theta, gj.parameters(model).theta, rtol=0.01)
 
 
 @pytest.mark.parametrize("name", ANSWERS)

@@ -24,6 +24,8 @@ from gtdella_jax.core.numerics import epsilon, nonzero, precise
 _SHARE, _SPARE_STEPS = 0.25, 2
 # A direction is thin if the rows give it under this share of what all the states do.
 _THIN = 0.003
+# The cautious estimate's prior is twice as strong at this many rows a feature as with ample rows.
+_ROWS_A_FEATURE = 5
 _LONGEST_HORIZON = 1e4
 
 
@@ -94,7 +96,8 @@ def bounded(
         sides = jnp.column_stack([moments.a / scale, (moments.b - moments.a @ centre) / size])
         _, sides = lapack.half_solve(_padded(moments.c / scale) + _THIN * even, sides)
         normal = sides[:, :-1].T @ sides
-        root = lapack.inverse_factor(_padded(normal[:, :-1]) + even / (2 * steps**2))
+        strength = (1 + _ROWS_A_FEATURE * len(theta) / nonzero(moments.rows)) / (2 * steps**2)
+        root = lapack.inverse_factor(_padded(normal[:, :-1]) + strength * even)
         cautious = centre + root @ normal[:, -1] @ root / size
 
         finite = jnp.isfinite(theta @ measure @ theta)

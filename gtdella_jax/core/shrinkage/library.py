@@ -13,7 +13,7 @@ from gtdella_jax.core.numerics import all_finite, epsilon, nonzero, precise, sel
 from gtdella_jax.core.shrinkage import sparsity
 from gtdella_jax.core.shrinkage.bounds import Reach, bounded, horizon, level, reach
 from gtdella_jax.core.shrinkage.evidence import COMPARED, Evidence, evidence
-from gtdella_jax.core.shrinkage.prior import Pool, Prior, pool, variance_floor
+from gtdella_jax.core.shrinkage.prior import HALF_WEIGHT_ROWS, Pool, Prior, pool, variance_floor
 from gtdella_jax.core.shrinkage.spectrum import split
 from gtdella_jax.core.shrinkage.tallies import Tally, tally
 from gtdella_jax.core.shrinkage.task import Estimate, estimate
@@ -38,10 +38,10 @@ def start(pooled: Pool, covered: Reach, shape: Array | None = None) -> Prior:
     mean = bounded_mean(td.solve_exact(_as_moments(means)).theta, pooled, covered)
     whiten, unwhiten, seen = white_axes(means.c, epsilon(mean) ** (2 / 3))
     unseen, both = jnp.diag((~seen).astype(mean.dtype)), seen[:, None] & seen[None, :]
-    # The noisiest come first, for the task step's Cholesky factor gives those the first claim.
-    white = jnp.where(both, sandwich(whiten.T, means.c if shape is None else shape), -unseen)
-    noise, turn, _ = lapack.eigh(white)
-    noise, turn, seen = noise[::-1], turn[:, ::-1], seen[::-1]
+    # The quietest come first. The other way round, small tasks of real logs were far worse.
+    white = jnp.where(both, sandwich(whiten.T, means.c if shape is None else shape), 0)
+    noise, turn, _ = lapack.eigh(white + (jnp.trace(white) + 1) * unseen)
+    seen = seen[::-1]
     whiten, unwhiten = whiten @ turn, turn.T @ unwhiten
 
     scale = mean @ means.c @ mean + means.reward_square
@@ -182,7 +182,8 @@ def bounded_mean(mean: Array, pooled: Pool, covered: Reach) -> Array:
     means = pooled.means
     # The pool's errors at one level also hold the differences between the tasks' levels.
     error = jnp.maximum(means.level_error, means.reward_square - (covered.constant @ means.b) ** 2)
-    moments = _as_moments(means)
+    # A task of weight w in the pool has at least 10dw rows.
+    moments = td.decay(_as_moments(means), HALF_WEIGHT_ROWS * len(mean) * pooled.weight)
     centre = level(covered, moments, means.gamma)
     return bounded(
         mean, centre, moments, means.c, covered, error, horizon(means.gamma * (1 - means.endings))

@@ -30,7 +30,7 @@ class Prior(NamedTuple):
         whiten, unwhiten: θ = whiten · white, and the inverse.
         seen: Which white coordinates any task has visited. The others come last.
         dynamics: The pooled A, in white coordinates.
-        noise: The diagonal of the pooled Cov(δφ) / Var(δ) there, from the largest down.
+        noise: The diagonal of the pooled Cov(δφ) / Var(δ) there, from the smallest up.
         gamma: The pooled discount.
         variance: A typical task's Var(δ).
         heaviness: (kurtosis − 1) / 2 of δ, at least 1: the rows it takes to tell as much about

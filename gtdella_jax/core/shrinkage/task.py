@@ -160,14 +160,18 @@ def _patience(prior: Prior) -> Array:
 
 
 def _bounded(prior: Prior, task: Evidence, theta: Array) -> Bounded:
-    """The bound around the library's mean, shifted as far as the rows ask."""
+    """The bound around the library's mean, scaled down and shifted as far as the rows ask."""
     moments, borrowed = task.moments, LIBRARY_ROWS * _patience(prior)
-    rest = moments._replace(sum_b=moments.sum_b - moments.sum_a @ prior.mean)
+    mean, white = prior.mean, jnp.where(prior.seen, prior.unwhiten @ prior.mean, 0)
+    usual = _CENTRE_ROWS * jnp.abs(white @ prior.dynamics @ white)
+    scale = (mean @ moments.sum_b + usual) / nonzero(jnp.abs(mean @ moments.sum_a @ mean) + usual)
+    centre = jnp.clip(scale, 0, 1) * mean
+    rest = moments._replace(sum_b=moments.sum_b - moments.sum_a @ centre)
     # Rows with no ending yet do not show that the task never ends, so the library's endings count.
     onward = task.gamma * (1 - prior.endings * _CENTRE_ROWS / (moments.rows + _CENTRE_ROWS))
     flat, shift = (level(prior.reach, x, onward) for x in (moments, rest))
     error = (task.errors.at(flat) + borrowed * prior.level_error) / (moments.rows + borrowed)
     steps, evidence = horizon(task.gamma * (1 - prior.endings)), shift @ moments.sum_c @ shift
     share = evidence / nonzero(evidence + _CENTRE_ROWS * error * (steps / 2) ** 2)
-    centre, seen = prior.mean + share * shift, (moments.c + prior.c) / 2
+    centre, seen = centre + share * shift, (moments.c + prior.c) / 2
     return bounded(theta, centre, moments, seen, prior.reach, error, steps)

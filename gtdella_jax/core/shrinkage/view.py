@@ -56,7 +56,7 @@ def view(prior: Prior, task: Evidence, caution: Array) -> View:
     # The ridge outweighs rounding, and leaves a direction with no rows an equation of 0 = noise.
     rounding = 8 * d * eps * (square_root(jnp.diagonal(moments.c)) @ jnp.abs(axes)) ** 2
     ridge = nonzero(rounding + eps ** (9 / 16) * seen.astype(c.dtype))
-    divide = lapack.inverse_factor(c + jnp.diag(ridge))
+    factor, divide = lapack.half_solve(c + jnp.diag(ridge), eye)
     equations = divide @ axes.T
 
     own_a = equations @ moments.a @ axes
@@ -80,7 +80,8 @@ def view(prior: Prior, task: Evidence, caution: Array) -> View:
         instrument=expected,
         a=expected + own_share * (own_a - expected),
         own_share=own_share,
-        noise=prior.noise / rows,
+        # Each equation has the noise of the directions that its part of C lies along.
+        noise=prior.noise @ factor**2 / (factor**2).sum(0) / rows,
         spread=prior.spread + novel,
         novel=novel,
         rank=d - (divide**2).sum(0) @ ridge,

@@ -41,8 +41,7 @@ def watched(model: Model, logs: Logs, names: Sequence[str]) -> Watched:
         return Watched([], None, {}, logs)
     theta, counts = columns.estimate.take(rows, lambda x: x.theta), columns.transitions[rows]
     noise = estimates.each(model, model.method.step_noise, estimates.prior(model), rows, theta)
-    drifts = model.fading or np.any(getattr(model.features, "rates", 0))
-    patience = changes.DRIFTING if drifts else 1.0
+    patience = changes.DRIFTING if model.drifts else 1.0
     start = columns.watch.take(rows), theta, noise, counts.astype(theta.dtype)
     watches, *_ = fold(model, logs, names, "Looking for changes", _step, start)
 
@@ -71,8 +70,8 @@ def _since(model: Model, logs: Logs, since: dict[str, int]) -> Logs:
     """With only so many latest rows of these tasks, some of which may come from the memory."""
     extents, kept = logs.census.tasks, model.memory.tasks if model.memory else {}
     lengths = {name: task.visit.rows for name, task in extents.items()}
-    spans = {x: [parts.Span(x, max(n - since.get(x, n), 0), n)] for x, n in lengths.items()}
-    later = parts.select(logs, spans)
+    spans = {x: (max(n - since.get(x, n), 0), n) for x, n in lengths.items()}
+    later = parts.between(logs, spans)
     earlier = {
         x: pick(kept[x].rows, np.s_[lengths[x] - n :])
         for x, n in since.items()

@@ -14,6 +14,11 @@ def select(logs: Logs, spans: Mapping[str, Sequence[Span]]) -> Logs:
     return logs.remade(lambda: _selected(logs, spans))
 
 
+def between(logs: Logs, spans: Mapping[str, tuple[int, int]]) -> Logs:
+    """Only these tasks, each from one row up to another."""
+    return select(logs, {name: [Span(name, *span)] for name, span in spans.items()})
+
+
 def by_task(logs: Logs) -> dict[str, Rows]:
     """Each task's rows, in memory."""
     pieces: dict[str, list[Rows]] = {}

@@ -106,7 +106,7 @@ def _turn_prior(arrays: Arrays) -> None:
     )
     seen, size = whiten.any(0), np.sqrt(np.where(c.diagonal() > 0, c.diagonal(), 1))
     noise, turn = np.linalg.eigh(whiten[:, seen].T @ shape @ whiten[:, seen])
-    turn = np.pad(np.eye(len(c))[:, seen] @ turn[:, ::-1], ((0, 0), (0, (~seen).sum())))
+    turn = np.pad(np.eye(len(c))[:, seen] @ turn, ((0, 0), (0, (~seen).sum())))
     axes, seen = whiten @ turn, np.sort(seen)[::-1]
     dynamics = axes.T @ a @ axes + np.diag(~seen)
     axes[:, ~seen] = np.linalg.eigh(c / np.outer(size, size))[1][:, : (~seen).sum()] / size[:, None]
@@ -114,7 +114,7 @@ def _turn_prior(arrays: Arrays) -> None:
         "whiten": axes,
         "unwhiten": np.linalg.inv(axes),
         "dynamics": dynamics,
-        "noise": np.append(noise[::-1].clip(1e-3), np.ones((~seen).sum())),
+        "noise": np.append(noise.clip(1e-3), np.ones((~seen).sum())),
         "loadings": turn.T @ loadings,
         "residual": turn.T @ residual @ turn,
         "uncertainty": turn.T @ uncertainty @ turn,

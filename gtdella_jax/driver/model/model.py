@@ -88,6 +88,11 @@ class Model:
         """Whether the method gives intervals, residuals, and values for a task with no rows."""
         return self.common.newcomer.covariance is not None
 
+    @property
+    def drifts(self) -> bool:
+        """Whether its tasks were found to drift, so that their old rows fade."""
+        return bool(self.fading or np.any(getattr(self.features, "rates", 0)))
+
     def strangeness(self, states: np.ndarray) -> np.ndarray:
         """How far each state lies outside those that the features were chosen for."""
         if isinstance(self.features, Identity | Function):

@@ -7,6 +7,7 @@ product of θ's gaps to two blocks' estimates is its squared error, for the bloc
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,12 +15,14 @@ import numpy as np
 
 from gtdella_jax.core import td
 from gtdella_jax.core.features import FeatureMap, Network
-from gtdella_jax.driver.learn import fit
+from gtdella_jax.driver.learn import adapt, fit
 from gtdella_jax.driver.logs import Logs, parts, require_logs
 from gtdella_jax.driver.model import Model, parameters
-from gtdella_jax.errors import LogsError, SettingError
-from gtdella_jax.uses.assess.baselines import means, ridge_for, solutions, summed
-from gtdella_jax.uses.assess.futures import runs_to_failure
+from gtdella_jax.errors import LogsError
+from gtdella_jax.uses.assess import cuts
+from gtdella_jax.uses.assess.baselines import Baselines, means, ridge_for
+from gtdella_jax.uses.assess.cuts import Cut, runs_to_failure
+from gtdella_jax.uses.assess.scoring import differ
 
 _BLOCKS = 4
 # In a task's reference, the pool counts as this many rows a feature.
@@ -28,8 +31,8 @@ _REFERENCE_RIDGE = 1e-4
 _RESAMPLES = 2000
 # Resampling fewer tasks than this cannot support a verdict.
 FEWEST_TASKS = 6
-# Errors within this share of each other, or both under the second share of the values, are alike.
-_ALIKE, _NEGLIGIBLE = 0.03, 1e-3
+# Errors that differ by under this share of the values are alike.
+_NEGLIGIBLE = 1e-3
 
 
 class Score(NamedTuple):
@@ -79,35 +82,26 @@ def evaluate(
     one LSTD solution for all. `features` and `settings` are as for `fit`.
     """
     require_logs(logs)
-    if not 0 < holdout < 1:
-        raise SettingError(f"holdout must be between 0 and 1, not {holdout}")
-    lengths = {name: task.visit.rows for name, task in logs.census.tasks.items()}
-    cuts = {name: n - int(n * holdout) for name, n in lengths.items() if n * holdout >= _BLOCKS}
-    if len(cuts) < 2:
+    cut = Cut.holding_out(logs, holdout, _BLOCKS)
+    given, held, lengths = cut.earlier(cut.stops), cut.held, cuts.lengths(logs)
+    if len(held) < 2:
         raise LogsError(f"evaluating needs two tasks with {_BLOCKS / holdout:.0f} rows or more")
-    given = {name: (0, cuts.get(name, n)) for name, n in lengths.items()}
-    held = {name: (cut, lengths[name]) for name, cut in cuts.items()}
     if runs_to_failure(logs):  # the endings must be learned from, so the first rows are held out
         given, held = (
             {x: (lengths[x] - b, lengths[x] - a) for x, (a, b) in y.items()} for y in (given, held)
         )
-    earlier = {name: [parts.Span(name, *span)] for name, span in given.items()}
-    model = fit(parts.select(logs, earlier), features, **settings)
-    names = [name for name in cuts if not model.tasks[name].status.failed]
-    scorer = _scorer(model)
-    trained = summed(scorer, logs, given)
-    later = summed(scorer, logs, {x: np.linspace(*held[x], _BLOCKS + 1).astype(int) for x in names})
-    sound = (own for name, [own] in trained.items() if not model.tasks[name].status.failed)
-    earlier_pool = functools.reduce(td.merge, sound)
-    whole = {name: functools.reduce(td.merge, trained[name] + later[name]) for name in names}
+    past = parts.between(logs, given)
+    model = _steady(fit(past, features, **settings), past)
+
+    sound = {name: span for name, span in given.items() if not model.tasks[name].status.failed}
+    names, others = [name for name in held if name in sound], Baselines(_scorer(model), logs, sound)
+    later = others.summed({x: np.linspace(*held[x], _BLOCKS + 1).astype(int) for x in names})
+    whole = {name: functools.reduce(td.merge, later[name], others.sums[name]) for name in names}
     pool = functools.reduce(td.merge, whole.values())
-    thetas = np.array(
-        [
-            [theta, *solutions(trained[name][0], earlier_pool)]
-            for name, theta in zip(names, parameters(model, names).theta, strict=True)
-        ]
-    )
     judges = [_Judge(later[name], whole[name], pool) for name in names]
+    ours = parameters(model, names).theta
+    thetas = np.array([[x, *others.weights(name)] for name, x in zip(names, ours, strict=True)])
+
     # A wild estimate's score is noisy in both directions, so the ridge is chosen with caution.
     ridged = np.array([judge.apart(x[2:]) for judge, x in zip(judges, thetas, strict=True)])
     best = np.argmin(ridged.mean(0) + 2 * ridged.std(0) / np.sqrt(len(names)))
@@ -119,19 +113,34 @@ def evaluate(
         ),
         names,
         thetas,
-        [name for name in lengths if name not in cuts],
-        sum(lengths[name] - cuts[name] for name in names),
+        [name for name in lengths if name not in held],
+        sum(lengths[name] - cut.stops[name] for name in names),
         str(model.features),
     )
 
 
+def _steady(model: Model, past: Logs) -> Model:
+    """The model with all its rows counting alike, as the baselines' do.
+
+    Fading suits the near future, and may win or lose over the held-out rows whatever sharing does.
+    """
+    if not (model.has_prior and model.drifts):
+        return model
+    features = model.features
+    if isinstance(features, Network):
+        features = dataclasses.replace(features, rates=0 * features.rates)
+    model = dataclasses.replace(model, features=features, fading=0.0, growth=None, memory=None)
+    with warnings.catch_warnings(action="ignore"):  # the fit has given them
+        return adapt(model, past, retain=0)
+
+
 def _scorer(model: Model) -> Model:
-    """The model with the traces and fading of the fixed point that values are scored against."""
+    """The model with the traces of the fixed point that values are scored against."""
     # A network is trained toward λ-returns, which its features' TD(0) solution may be far from.
     # Importance ratios would make such long traces too noisy.
     on_policy = all(x.moments.effective_rows > 0.99 * x.moments.rows for x in model.tasks.values())
     learned = isinstance(model.features, Network) and model.has_prior and on_policy
-    return dataclasses.replace(model, trace_decay=0.9 if learned else model.trace_decay, fading=0.0)
+    return dataclasses.replace(model, trace_decay=0.9 if learned else model.trace_decay)
 
 
 class _Judge:
@@ -174,7 +183,7 @@ def _scores(squares: np.ndarray, size: float) -> list[Score]:
         excess = float((squares[:, j] - squares[:, 0]).mean())
         error, error_low, error_high = np.sqrt(np.maximum(errors, 0)).tolist()
         ours = scores[0].error if scores else error
-        differ = abs(error - ours) > max(_ALIKE * max(error, ours), _NEGLIGIBLE * size)
-        verdict = "" if j == 0 else verdict if differ and tasks >= FEWEST_TASKS else "unclear"
+        clear = differ(error, ours) and abs(error - ours) > _NEGLIGIBLE * size
+        verdict = "" if j == 0 else verdict if clear and tasks >= FEWEST_TASKS else "unclear"
         scores.append(Score(method, error, error_low, error_high, excess, low, high, verdict))
     return scores

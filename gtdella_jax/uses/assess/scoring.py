@@ -78,6 +78,11 @@ class Backtest(NamedTuple):
     cases: list[Case]
 
 
+def differ(first: float, second: float) -> bool:
+    """Whether two errors are far enough apart to call one better."""
+    return max(first, second) > _ALIKE * min(first, second)
+
+
 def scored(cases: list[Case]) -> Backtest:
     """Sum them up."""
     by_rows, by_task = dict[int | str, list[Case]](), dict[str, list[Case]]()
@@ -119,7 +124,7 @@ def _verdict(score: Score) -> str:
     names = {"constant": "a constant", "alone": "each task alone", "pooled": "all tasks pooled"}
     best = min(names, key=lambda name: getattr(score, name))
     theirs, beside = getattr(score, best), "about the same as"
-    if max(score.error, theirs) > _ALIKE * min(score.error, theirs):
+    if differ(score.error, theirs):
         beside = "better than" if score.error < theirs else "worse than"
     held = (
         ""

@@ -6,7 +6,6 @@ optimism, and its scatter gives the interval. This is the doubly robust estimato
 weights.
 """
 
-import numbers
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,7 +21,8 @@ from gtdella_jax.driver.logs.names import figure
 from gtdella_jax.driver.model import Model
 from gtdella_jax.driver.model.query import estimate_of
 from gtdella_jax.driver.runtime.batching import in_runs
-from gtdella_jax.errors import LogsError, SettingError
+from gtdella_jax.errors import LogsError
+from gtdella_jax.uses.assess import cuts
 from gtdella_jax.uses.control.acting import greedy
 from gtdella_jax.uses.control.lspi import adapt_policy, fit_policy, with_actions
 
@@ -67,25 +67,18 @@ def evaluate_policy(
 
     They are learned by `fit_policy`, or by `adapt_policy` if a `model` is given, with `settings`.
     """
-    if not (isinstance(holdout, numbers.Real) and 0 < float(holdout) < 1):
-        raise SettingError(f"holdout must be between 0 and 1, not {holdout!r}")
     paired, _ = with_actions(logs)
-    lengths = {name: task.visit.rows for name, task in logs.census.tasks.items()}
+    lengths, fresh = cuts.lengths(logs), {}
     # Rows that the model has had cannot be held out, so only those after them are.
-    fresh = dict(lengths)
     if model and not settings.get("replace"):
         earlier = {x: model.tasks[x].visits for x in lengths if x in model.tasks}
         for name, scan in repeats.scan(paired, earlier).items():
             fresh[name] = sum(x.stop - x.start for x in scan.fresh(name) if x.stop == lengths[name])
-    cuts = {x: lengths[x] - int(holdout * n) * (holdout * n >= _BLOCKS) for x, n in fresh.items()}
-    held = dict(
-        list({x: [parts.Span(x, cuts[x], n)] for x, n in lengths.items() if cuts[x] < n}.items())[
-            :_MOST_TASKS
-        ]
-    )
-    if not held:
+    cut = cuts.Cut.holding_out(logs, holdout, _BLOCKS, fresh)
+    if not (held := dict(list(cut.held.items())[:_MOST_TASKS])):
         raise TooFewRows(f"no task has enough new rows to hold out {_BLOCKS} of them")
-    before = parts.select(logs, {x: [parts.Span(x, 0, cut)] for x, cut in cuts.items()})
+
+    before = parts.between(logs, cut.earlier(lengths))
     with warnings.catch_warnings(action="ignore"):
         model = (
             adapt_policy(model, before, **settings)
@@ -93,7 +86,7 @@ def evaluate_policy(
             else fit_policy(before, features, **settings)
         )
     seen = parts.by_task(with_actions(before)[0]) | dict(model.kept)
-    later = parts.by_task(parts.select(paired, held))
+    later = parts.by_task(parts.between(paired, held))
     with model.compute.scope():
         learned, logged = (_terms(model, seen, later, x) for x in (True, False))
     errors = np.array([_standard_error(x - y) for x, y in zip(learned, logged, strict=True)])

@@ -100,10 +100,10 @@ def adapt_policy(
     def evaluate(logs: Logs) -> Model:
         found = model
         for some, retain in ((again, 0), (summed, 1)):
-            if spans := {x: [parts.Span(x, 0, len(rows[x].obs))] for x in some}:
+            if spans := {x: (0, len(rows[x].obs)) for x in some}:
                 found = learn.adapt(
                     found,
-                    parts.select(logs, spans) if summed else logs,
+                    parts.between(logs, spans) if summed else logs,
                     retain=retain,
                     allow_repeats=True,
                 )

@@ -13,24 +13,25 @@ from gtdella_jax.driver.learn.features import choose
 from gtdella_jax.driver.logs import Logs, parts
 from gtdella_jax.driver.runtime.batching import in_runs, stacked
 from gtdella_jax.errors import LogsError
-from gtdella_jax.uses.assess import futures
+from gtdella_jax.uses.assess import cuts
+from gtdella_jax.uses.assess.cuts import FIRST, LAST, Cut
 from gtdella_jax.uses.bench.domains.trial import Domain, Sizes, Trial, as_task, without_moments
 from gtdella_jax.uses.bench.fingerprints import fingerprint
-
-# A seed's moment lies in this part of the logs. Tuning sees only what comes before it all.
-_FIRST, _LAST = 0.5, 0.8
 
 
 @dataclass(frozen=True, eq=False)
 class Logged(Domain):
-    """A seed picks a moment, and the tasks that are new then: a third of them at most."""
+    """A seed picks a moment, and the tasks that are new then: a third of them at most.
+
+    Tuning sees only what comes before every moment.
+    """
 
     logs: Logs
     latest = True
 
     def about(self) -> dict[str, Any]:
         logs = self.logs
-        if futures.runs_to_failure(logs):
+        if cuts.runs_to_failure(logs):
             raise LogsError(
                 "logs that run to failure cannot be cut for tuning; use backtest on them"
             )
@@ -42,33 +43,27 @@ class Logged(Domain):
 
     def draw(self, sizes: Sizes, seed: int, tuning: bool, revisit: bool) -> Trial:
         logs, rng = self._early if tuning else self.logs, np.random.default_rng([seed, tuning])
-        first, last = (self._before(logs, share) for share in (_FIRST, _LAST))
-        stops, extents = self._before(logs, rng.uniform(_FIRST, _LAST)), logs.census.tasks
-        names = rng.permutation(
-            [x for x in extents if first[x] and last[x] < extents[x].visit.rows]
-        ).tolist()
+        first, last = (Cut.at(logs, share) for share in (FIRST, LAST))
+        cut, extents = Cut.at(logs, rng.uniform(FIRST, LAST)), logs.census.tasks
+        names = rng.permutation([x for x in last.held if first.stops[x]]).tolist()
         if len(names) < 2:
             raise LogsError("a comparison needs two tasks whose rows span most of the logs")
         count = min(sizes.test_tasks, max(len(names) // 3, 1))
         new, old = names[:count], names[count:][: sizes.train_tasks]
-        ahead = int(
-            np.clip(np.median([extents[x].visit.rows for x in names]) / 5, 10, futures.AHEAD)
-        )
-        later = futures.after(logs, {name: stops[name] for name in new + old}, ahead)
+        later, ahead = cut.futures(new + old), cut.ahead
         if not later.keys() & set(new):
             raise LogsError("no trajectory goes on long enough to show its return")
         features = functools.partial(in_runs, apply, self._features)
 
         def drawn(tasks: list[str], most: int) -> tuple[Any, Any]:
-            spans = {x: [parts.Span(x, max(stops[x] - most, 0), stops[x])] for x in tasks}
-            past, found = parts.by_task(parts.select(logs, spans)), []
+            past, found = parts.by_task(parts.between(logs, cut.earlier(tasks, most))), []
             for name in tasks:
                 rows, future = past[name], later.get(name)
                 asked = np.resize(future.obs if future else rows.obs, (ahead, logs.obs_dim))
                 returns = future.returns if future else np.zeros(0)
                 task = as_task(
                     rows,
-                    min(most, max(last.values())),
+                    min(most, max(last.stops.values())),
                     asked,
                     features,
                     extents[name].gamma,
@@ -89,8 +84,8 @@ class Logged(Domain):
 
     @functools.cached_property
     def _early(self) -> Logs:
-        stops = self._before(self.logs, _FIRST)
-        return parts.select(self.logs, {x: [parts.Span(x, 0, stop)] for x, stop in stops.items()})
+        cut = Cut.at(self.logs, FIRST)
+        return parts.between(self.logs, cut.earlier(cut.stops))
 
     @functools.cached_property
     def _features(self) -> FeatureMap:
@@ -101,6 +96,3 @@ class Logged(Domain):
         columns, levels = self.logs.categories, self.logs.census.levels
         words = [obs[:, j, None] == np.array(levels[j]) for j in columns]
         return np.hstack([np.delete(obs, columns, 1), *words])
-
-    def _before(self, logs: Logs, share: float) -> dict[str, int]:
-        return futures.rows_before(logs, share, bool(self.logs.clocks))
