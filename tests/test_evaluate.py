@@ -16,7 +16,7 @@ def test_the_score_estimates_the_true_error():
     assert found.held_out_rows == 200 * 100
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_season_that_all_tasks_share_is_not_blamed_on_sharing(seed):
     rng, tasks, n = np.random.default_rng(seed), 20, 1200
     obs = np.column_stack([np.ones(tasks * n), rng.normal(size=(tasks * n, 3))])

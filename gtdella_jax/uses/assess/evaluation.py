@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from gtdella_jax.core import td
 from gtdella_jax.core.features import FeatureMap, Network
@@ -151,10 +152,10 @@ class _Judge:
 
     def apart(self, thetas: np.ndarray) -> np.ndarray:
         """Each from its own e, so that a wild one does not disturb the others."""
-        return self._squares(thetas, thetas)
+        return self._squares(thetas, thetas).mean(0)
 
     def together(self, thetas: np.ndarray) -> np.ndarray:
-        """All from the e of their mean, so that most noise drops out of their differences."""
+        """[block, θ], from the e of their mean, so that most noise drops out of differences."""
         return self._squares(thetas, np.broadcast_to(thetas.mean(0), thetas.shape))
 
     def _squares(self, thetas: np.ndarray, at: np.ndarray) -> np.ndarray:
@@ -165,11 +166,24 @@ class _Judge:
         updates = [(x.sum_b[:, None] - x.sum_a @ at.T) / x.rows for x in self._blocks]
         gaps = (at - thetas).T + np.linalg.solve(reference, np.array(updates, float))
         products = np.einsum("iam,jam->ijm", gaps, (pool_c + weight * (c - pool_c)) @ gaps)
-        return products[~np.eye(_BLOCKS, dtype=bool)].mean(0)
+        pairs = products[~np.eye(_BLOCKS, dtype=bool)].reshape(_BLOCKS, _BLOCKS - 1, -1).mean(1)
+        # The jackknife's pseudo-values, which scatter as independent scores of the blocks would.
+        return pairs.mean(0) + (pairs - pairs.mean(0)) * 2 * (_BLOCKS - 1) / (_BLOCKS - 2)
 
 
-def _scores(squares: np.ndarray, size: float) -> list[Score]:
-    rng, tasks = np.random.default_rng(0), len(squares)
+def _common_luck(excess: np.ndarray) -> float:
+    """What a 90% interval must allow for stretches of time that favour one method in every task.
+
+    Resampling the tasks misses those. They show as more scatter among the blocks' means than the
+    tasks' own scatter would give.
+    """
+    shared = excess.mean(0).var(ddof=1) - excess.var(1, ddof=1).mean() / len(excess)
+    return special.stdtrit(_BLOCKS - 1, 0.95) * np.sqrt(max(shared, 0) / _BLOCKS)
+
+
+def _scores(by_block: np.ndarray, size: float) -> list[Score]:
+    """From the squared errors [task, block, method]."""
+    rng, tasks, squares = np.random.default_rng(0), len(by_block), by_block.mean(1)
     resampled = np.array(
         [squares[rng.integers(tasks, size=tasks)].mean(0) for _ in range(_RESAMPLES)]
     )
@@ -178,9 +192,11 @@ def _scores(squares: np.ndarray, size: float) -> list[Score]:
     scores: list[Score] = []
     for j, method in enumerate(("shared", "alone", "pooled")):
         errors = [squares[:, j].mean(), *np.quantile(resampled[:, j], [0.05, 0.95])]
-        low, high = np.quantile(resampled[:, j] - resampled[:, 0], [0.05, 0.95]).tolist()
-        verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
         excess = float((squares[:, j] - squares[:, 0]).mean())
+        ends = np.quantile(resampled[:, j] - resampled[:, 0], [0.05, 0.95])
+        reach = np.hypot(ends - excess, _common_luck(by_block[..., j] - by_block[..., 0]))
+        low, high = (excess + reach * [-1, 1]).tolist()
+        verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
         error, error_low, error_high = np.sqrt(np.maximum(errors, 0)).tolist()
         ours = scores[0].error if scores else error
         clear = differ(error, ours) and abs(error - ours) > _NEGLIGIBLE * size
