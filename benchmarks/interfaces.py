@@ -20,7 +20,7 @@ import pandas as pd
 
 import gtdella_jax as gj
 from benchmarks.timing import alone, machine, timed
-from gtdella_jax.uses.experiments import rooms
+from gtdella_jax.uses import rooms
 
 SIZES = {"small": (30, 168), "large": (1000, 1000)}
 COLUMNS = {"task": "room", "obs": "inside,outside", "reward": "cost", "gamma": 0.9}

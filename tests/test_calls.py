@@ -51,6 +51,14 @@ def test_a_new_task_is_learned_from_fewer_rows_than_features(model, rng):
         assert_allclose(values, truth, atol=0.1)
 
 
+def test_a_models_arrays_are_a_pytree_with_a_row_for_each_id(model, rng, x64):
+    values = jax.jit(lambda m, obs: m.features(obs) @ m.arrays.tasks.estimate.theta.T)
+    expected = np.transpose([gj.predict(model, task, EYE) for task in model.tasks])
+    assert_allclose(values(model, EYE), expected)
+    copy, more = jax.tree.map(np.copy, model), related_logs(rng, [1, 20])
+    assert_trees_close(*(gj.update(x, more).arrays for x in (copy, model)), 0)
+
+
 def test_adapt_leaves_the_library_and_the_other_tasks(model, rng):
     adapted = gj.adapt(model, related_logs(rng, [1, 20]))
     assert_trees_close(adapted.library, model.library, 0)

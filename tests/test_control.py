@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import gtdella_jax as gj
-from gtdella_jax.control import training
+from gtdella_jax.driver.learn.training import for_actions
+from gtdella_jax.uses.bench.studies import driving
 from gtdella_jax.uses.control.lspi import with_actions
-from gtdella_jax.uses.experiments import control as driving
 
 
 def corridor(tasks, rng, n=200):
@@ -113,13 +113,13 @@ def test_the_commands_value_a_policy_update_it_and_act(run):
 
 @pytest.mark.slow
 def test_features_trained_for_action_values_can_tell_the_best_action(monkeypatch):
-    monkeypatch.setattr(training, "_STEPS", 400)
+    monkeypatch.setattr("gtdella_jax.core.network.actions._STEPS", 400)
     rng = np.random.default_rng(0)
     x, action = rng.uniform(-1, 1, 2000), rng.choice([-1, 1], 2000)
     logs = gj.from_arrays(
         task=0, obs=x, next_obs=x, action=action, reward=action * np.sin(9 * x), gamma=0
     )
-    phi = np.asarray(training.trained(logs, *with_actions(logs), 0)(x[:, None]))
+    phi = np.asarray(for_actions(logs, *with_actions(logs), 0)(x[:, None]))
     gain = phi @ np.linalg.lstsq(phi, np.sin(9 * x))[0]
     assert np.std(gain - np.sin(9 * x)) < 0.02
 

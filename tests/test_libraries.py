@@ -1,6 +1,8 @@
-"""Files that other libraries write themselves. `pip install ".[libraries]"` adds the large ones."""
+"""What other libraries write themselves: in `written/`, or afresh with `.[libraries]` installed."""
 
 from collections import OrderedDict
+from importlib.util import find_spec
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -9,27 +11,10 @@ from numpy.testing import assert_allclose
 
 import gtdella_jax as gj
 
+from .libraries import WRITTEN, Counter, dump_dataset, replay_buffer
 from .reference import transitions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-class Counter(gymnasium.Env):
-    """The state counts the steps. Every other episode ends at 3, and the rest are cut at 4."""
-
-    observation_space = gymnasium.spaces.Box(0, 9, (1,))
-    action_space = gymnasium.spaces.Discrete(2)
-    episodes = 0
-
-    def reset(self, seed=None, options=None):
-        super().reset(seed=seed)
-        self.count, self.episodes = 0, self.episodes + 1
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        self.count += 1
-        ended = self.count == 3 and self.episodes % 2 == 1
-        return np.float32([self.count]), float(self.count), ended, self.count == 4, {}
 
 
 def assert_true(logs, rows):
@@ -65,31 +50,24 @@ def test_gymnasiums_vector_environments(mode, layout, finals, rows):
     assert_true(gj.read_logs("logs.npz", gamma=0.5, layout=layout), rows)
 
 
-@pytest.mark.parametrize("in_dict", [False, True])
+@pytest.mark.parametrize("kind", ["box", "dict"])
 @pytest.mark.parametrize(("size", "rows"), [(1000, 100), (30, 30)])
-def test_stable_baselines3s_replay_buffers(size, rows, in_dict):
-    sb3, env = pytest.importorskip("stable_baselines3"), Counter()
-    if in_dict:
-        space = gymnasium.spaces.Dict({"count": env.observation_space})
-        env = gymnasium.wrappers.TransformObservation(env, lambda x: {"count": x}, space)
-    policy = "MultiInputPolicy" if in_dict else "MlpPolicy"
-    buffer = sb3.DQN(policy, env, buffer_size=size, learning_starts=999).learn(100).replay_buffer
-    assert_true(gj.read_logs(buffer, gamma=0.5), rows)
-    if not in_dict:
-        names = ["observations", "next_observations", "rewards", "dones", "timeouts", "pos", "full"]
-        np.savez("logs.npz", **{name: getattr(buffer, name) for name in names})
-        assert_true(gj.read_logs("logs.npz", gamma=0.5), rows)
+def test_stable_baselines3s_replay_buffers(size, rows, kind):
+    saved = dict(np.load(path := WRITTEN / f"sb3-{size}-{kind}.npz"))
+    for name in ("observations", "next_observations") if kind == "dict" else ():
+        saved[name] = {"count": saved.pop(f"{name}/count")}
+    assert_true(gj.read_logs(SimpleNamespace(**saved), gamma=0.5), rows)
+    if kind == "box":
+        assert_true(gj.read_logs(path, gamma=0.5), rows)
+    if find_spec("stable_baselines3"):
+        assert_true(gj.read_logs(replay_buffer(size, kind == "dict"), gamma=0.5), rows)
 
 
 def test_d3rlpys_datasets():
-    d3rlpy, counts = pytest.importorskip("d3rlpy"), np.tile([0, 1, 2, 0, 1, 2, 3], 6)
-    ends = np.arange(42) % 7
-    dataset = d3rlpy.dataset.MDPDataset(
-        counts[:, None].astype("f"), counts[:, None] % 2, counts + 1.0, ends == 2, ends == 6
-    )
-    with open("logs.h5", "w+b") as file:
-        dataset.dump(file)
-    assert_true(gj.read_logs("logs.h5", gamma=0.5), dataset.transition_count)
+    assert_true(gj.read_logs(WRITTEN / "d3rlpy.h5", gamma=0.5), 36)
+    if find_spec("d3rlpy"):
+        dump_dataset("logs.h5")
+        assert_true(gj.read_logs("logs.h5", gamma=0.5), 36)
 
 
 def test_a_wrappers_reward_on_reset_steps_does_not_hide_them():

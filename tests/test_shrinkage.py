@@ -65,8 +65,7 @@ def test_the_sparse_posterior_is_the_sum_over_every_support():
     assert_allclose(np.exp(log), sum(weights) / stats.norm.pdf(y).prod())
 
 
-@pytest.mark.experiment
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_core_under_jit_ignores_padding_and_agrees_with_fit():
     rows = related_rows(np.random.default_rng(0), range(12), n=30, noise=0.5)
     padded = [

@@ -4,6 +4,8 @@ import contextlib
 import csv
 import functools
 import io
+import itertools
+import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,10 +17,12 @@ from gtdella_jax.driver.runtime.atomic import replacing
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Replace the file, or leave it as it was if a row cannot be made."""
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> int:
+    """Replace the file, or leave it as it was if a row cannot be made. Gives the number of rows."""
+    counter = itertools.count()
     with replacing(path) as file, _as_text(file) as text:
-        write_rows(text, header, rows)
+        write_rows(text, header, map(operator.itemgetter(0), zip(rows, counter, strict=False)))
+    return next(counter)
 
 
 def headings(path: Path) -> list[str]:

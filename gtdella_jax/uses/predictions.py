@@ -13,6 +13,7 @@ from gtdella_jax.driver.model import lives
 from gtdella_jax.driver.model.columns import Columns
 from gtdella_jax.driver.model.model import Model
 from gtdella_jax.driver.model.query import (
+    LEVEL,
     Owners,
     ended_in_words,
     estimate_of,
@@ -78,9 +79,9 @@ class Predictions:
         model: Model,
         source: Any,
         task: str | None,
-        level: float,
-        allow_new: bool,
         encoding: str | None = None,
+        level: float = LEVEL,
+        allow_new: bool = False,
     ) -> None:
         from gtdella_jax.uses.read import sources  # here, so that only reading loads pandas
 

@@ -1,7 +1,6 @@
 """What feature maps share, and the two plainest."""
 
 import abc
-import numbers
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -11,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from gtdella_jax.core.numerics import equal, nonzero
-from gtdella_jax.errors import SettingError
+from gtdella_jax.errors import SettingError, require_whole
 
 
 class FeatureMap(abc.ABC):
@@ -73,8 +72,7 @@ class FeatureMap(abc.ABC):
 
     def _require_count(self, name: str, most: int = 2048) -> None:
         value = getattr(self, name)
-        if not isinstance(value, numbers.Integral) or not 1 <= int(value) <= most:
-            raise SettingError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}")
+        require_whole(name, value, 1, most)
         self._set(**{name: int(value)})
 
 

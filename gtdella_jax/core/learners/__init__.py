@@ -10,12 +10,12 @@ from typing import Any
 from jax import Array
 
 from gtdella_jax.core.learners.network import Lifelong
-from gtdella_jax.core.learners.paper import Ella
+from gtdella_jax.core.learners.paper import Ella, Paper
 from gtdella_jax.core.learners.shrinkage import Shrunk
 from gtdella_jax.core.learners.slots import Info, Learner
 from gtdella_jax.errors import SettingError
 
-__all__ = ["Ella", "Info", "Learner", "Lifelong", "Shrunk", "lifelong"]
+__all__ = ["Ella", "Info", "Learner", "Lifelong", "Paper", "Shrunk", "lifelong"]
 
 
 def lifelong(

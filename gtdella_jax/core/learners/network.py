@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from gtdella_jax.core.network.tape import laid_out, ordinary
 from gtdella_jax.core.numerics import all_finite, nonzero, precise, select, take
 from gtdella_jax.core.status import Status, flag
 from gtdella_jax.core.td import Steps, changes
-from gtdella_jax.errors import SettingError
+from gtdella_jax.errors import require_whole
 
 _Shared = tuple[Network, library.Prior]
 
@@ -125,8 +124,7 @@ class Lifelong(Learner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (isinstance(self.memory, numbers.Integral) and self.memory > 0):
-            raise SettingError(f"memory must be a whole number of 1 or more, not {self.memory!r}")
+        require_whole("memory", self.memory)
 
     def init(self, key: Array) -> State:
         counts = (self.categories.get(j) for j in range(self.obs_size))

@@ -20,7 +20,7 @@ from gtdella_jax.core.learners.slots import Info, Learner
 from gtdella_jax.core.numerics import map_present, precise, select, take
 from gtdella_jax.core.status import usable
 from gtdella_jax.core.td import Steps
-from gtdella_jax.errors import SettingError
+from gtdella_jax.errors import SettingError, require_whole
 
 
 def quadratic(
@@ -70,9 +70,16 @@ class _Coding(NamedTuple):
 
 @dataclass(frozen=True)
 class Paper(Method):
-    """Equations 4 and 5, in one pass in order of arrival. `fit` documents the settings.
+    """Equations 4 and 5, in order of arrival. A task's state is its solver's iterate.
 
-    A task's state is its solver's iterate, whose `theta` is α.
+    Attributes:
+        k: The number of basis columns.
+        mu: The weight of the codes' L1 norm; by default, in proportion to the data's scale.
+        lam: The weight of the basis's norm; by default, likewise.
+        solver: How each task's own solution is found: "exact" (the default), "gtd0" or "descent".
+            It may also be an Optax optimiser, `GTD0(...)` or `Descent(...)`.
+        gradient_term: Keep the gradient in J's expansion (the default), or drop it as in the paper.
+        revisit: Code the earlier tasks again whenever the library has grown by half.
     """
 
     name = "paper"
@@ -85,8 +92,7 @@ class Paper(Method):
     revisit: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.k, numbers.Integral) or self.k < 1:
-            raise SettingError(f"k must be a whole number of 1 or more, not {self.k!r}")
+        require_whole("k", self.k)
         for name, value in (("mu", self.mu), ("lam", self.lam)):
             if value is not None:
                 if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):

@@ -1,7 +1,6 @@
 """The one `init` and `step` of the three learners, over a fixed number of slots for tasks."""
 
 import abc
-import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +14,7 @@ from gtdella_jax.core.learners.method import Estimate, Method, Run, Summed
 from gtdella_jax.core.numerics import precise, select, square_root, take
 from gtdella_jax.core.status import Status, flag, usable
 from gtdella_jax.core.td import Steps, Transitions
-from gtdella_jax.errors import SettingError
+from gtdella_jax.errors import SettingError, require_whole
 
 T = TypeVar("T")
 # Beyond this many degrees of freedom, errors count as normal.
@@ -47,8 +46,7 @@ class Learner(abc.ABC):
 
     def __post_init__(self) -> None:
         for name in ("obs_size", "tasks"):
-            if not (isinstance(size := getattr(self, name), numbers.Integral) and int(size) > 0):
-                raise SettingError(f"{name} must be a whole number of 1 or more, not {size!r}")
+            require_whole(name, getattr(self, name))
 
     @abc.abstractmethod
     def init(self, key: Array) -> Any:

@@ -12,7 +12,7 @@ from jax import Array
 
 from gtdella_jax.core import td
 from gtdella_jax.core.numerics import nonzero
-from gtdella_jax.errors import SettingError
+from gtdella_jax.errors import SettingError, require_whole
 
 
 class Solver(abc.ABC):
@@ -47,8 +47,7 @@ class Descent(Solver):
     steps: int = 1000
 
     def __post_init__(self) -> None:
-        if not isinstance(self.steps, int) or self.steps < 1:
-            raise SettingError(f"steps must be a whole number of 1 or more, not {self.steps!r}")
+        require_whole("steps", self.steps)
 
     def solve(self, moments: td.Moments, iterate: Array) -> td.Solution:
         return td.solve_descent(moments, self.optimizer or optax.lbfgs(), self.steps, iterate)

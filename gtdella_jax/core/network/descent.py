@@ -10,9 +10,6 @@ from jax import Array
 from gtdella_jax.core.network.weights import MATRICES, Weights
 
 STEP_SIZE, _WARM_UP = 5e-3, 20
-# The weights that are judged and kept are an average over about the last 50 steps.
-_AVERAGING = 0.98
-
 _OPTIMIZER = optax.chain(
     optax.zero_nans(),
     optax.clip_by_global_norm(1.0),
@@ -34,12 +31,12 @@ def init(weights: Weights) -> Descent:
     return Descent(weights, weights, _OPTIMIZER.init(weights), jnp.float32(0))
 
 
-def step(now: Descent, slopes: Weights, size: Any, decay: Any) -> Descent:
-    """Down these slopes, with this weight decay on the matrices."""
+def step(now: Descent, slopes: Weights, size: Any, decay: Any, lag: int = 50) -> Descent:
+    """Down these slopes, with weight decay on the matrices. The average spans `lag` steps."""
     changes, optimizer = _OPTIMIZER.update(slopes, now.optimizer, now.weights)
     changes |= {name: changes[name] + decay * now.weights[name] for name in MATRICES}
     size = size * jnp.minimum((now.steps + 1) / _WARM_UP, 1)
     weights = jax.tree.map(lambda weight, change: weight - size * change, now.weights, changes)
-    share = 1 - jnp.minimum(_AVERAGING, now.steps / (now.steps + 10))
+    share = jnp.maximum(1 / lag, 10 / (now.steps + 10))
     average: Any = optax.incremental_update(weights, now.average, share)
     return Descent(weights, average, optimizer, now.steps + 1)

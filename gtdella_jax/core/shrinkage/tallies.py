@@ -8,14 +8,7 @@ from jaxtyping import Array, Float
 
 from gtdella_jax.core import lapack
 from gtdella_jax.core.linalg import inverse_root, sandwich
-from gtdella_jax.core.numerics import (
-    add,
-    all_finite,
-    map_present,
-    nonzero,
-    precise,
-    select,
-)
+from gtdella_jax.core.numerics import add, all_finite, map_present, nonzero, precise, select
 from gtdella_jax.core.shrinkage.evidence import Evidence
 from gtdella_jax.core.shrinkage.prior import Pool, Prior, cleaned, pool, pool_weights
 from gtdella_jax.core.shrinkage.trust import DISTANCE, SURPRISE, gross_sizes, trust

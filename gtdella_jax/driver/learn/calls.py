@@ -21,7 +21,7 @@ from gtdella_jax.driver.model.model import Model, on_model
 from gtdella_jax.driver.runtime import hosts, progress
 from gtdella_jax.driver.runtime.compute import Compute
 from gtdella_jax.driver.runtime.progress import Monitor
-from gtdella_jax.errors import InputError, SettingError, TaskError
+from gtdella_jax.errors import InputError, SettingError, TaskError, require_whole
 
 METHODS: dict[str, type[Method]] = {"shrinkage": Shrinkage, "paper": Paper, "batch": Batch}
 
@@ -45,30 +45,26 @@ def fit(
 
     Args:
         logs: From `from_arrays` or `read_logs`.
-        features: "network" to learn them, a name such as "identity" or "rbf:6", a map from
-            `gtdella_jax.features`, or a JAX function of one observation. By default, a network once
-            the logs can train one, and until then a fixed map that suits the columns. The default
-            and "network" go on learning in `update`.
-        method: "shrinkage", the default estimator, has no settings. "paper" is equations 4 and
-            5 in order of arrival, and "batch" is alternation on equation 3.
+        features: "network" to learn them, or a fixed map: fixed, identity, linear, rbf:6, rbf:3x2,
+            polynomial:2, additive:3, fourier:3, random-fourier:100, tiles:4x4 or onehot. It may
+            also be a map from `gtdella_jax.features`, or a JAX function of one observation. By
+            default, a network once the logs can train one, and until then a fixed map that suits
+            the columns. The default and "network" go on learning in `update`.
+        method: "shrinkage", "paper" or "batch". The first has no settings, the second is equations
+            4 and 5 in order of arrival, and the third is alternation on equation 3.
         descriptors: What is known of each task besides its rows, as for `describe`.
         seed: For training a network. The same seed gives the same model.
         trace_decay: The λ of LSTD(λ) on fixed features. Higher leans more on the rewards that
             followed along a trajectory: less bias from coarse features, and more noise.
         device: "cpu" or "gpu"; by default, JAX's choice. The model stays there.
-        devices: How many of this process's devices the tasks are sharded over.
-        dtype: "float32" halves the memory, at some cost in accuracy.
+        devices: How many of this process's devices the work is sharded over.
+        dtype: "float64", or "float32" to halve the memory at some cost in accuracy.
         across_hosts: Share the work among the processes of `jax.distributed`. Each passes the
             logs of its own tasks, or all pass the same. Each gets the whole library with its
             tasks; see `join`.
         monitor: Hears of the progress. With `Checkpoints`, a call that was killed resumes.
-        **settings: For "paper" and "batch":
-            `k`, the number of basis columns (5);
-            `mu` and `lam`, the weights of ‖s‖₁ and ‖L‖²_F (in proportion to the data's scale);
-            `solver`, which finds each α: "exact", "gtd0", "descent", an Optax optimiser, or
-            `GTD0(...)` or `Descent(...)`;
-            `gradient_term`, False to expand J without its gradient, as the paper does;
-            `revisit`, True to code the earlier tasks again whenever the library grows by half.
+        **settings: For "paper" and "batch": `k`, `mu`, `lam`, `solver`, `gradient_term` and
+            `revisit`, which `gtdella_jax.learners.Paper` describes.
 
     >>> import gtdella_jax as gj
     >>> state = [[1, 0, 0, 0]]
@@ -79,8 +75,7 @@ def fit(
     require_logs(logs)
     if not (isinstance(trace_decay, numbers.Real) and 0 <= float(trace_decay) <= 1):
         raise SettingError(f"trace_decay must be between 0 and 1, not {trace_decay!r}")
-    if not (isinstance(seed, numbers.Integral) and seed >= 0):
-        raise SettingError(f"seed must be a whole number from 0 up, not {seed!r}")
+    require_whole("seed", seed, 0)
     if trace_decay and method == "shrinkage" and is_network(features):
         raise SettingError("a network learns its own trace_decay; leave that setting out")
     if across_hosts and descriptors is not None:
@@ -116,8 +111,7 @@ def update(
     with other numbers replaces the earlier one, if the memory still has that.
 
     Args:
-        retain: For tasks that drift, the weight of each revisited task's earlier rows: 0.5 halves
-            them, and 0 drops them.
+        retain: The weight of these tasks' earlier rows: 0.5 halves them, and 0 drops them for good.
         allow_repeats: Count rows that the model has had before. By default they are skipped, with
             a warning. They are known by their times, or else by their content.
         across_hosts: As for `fit`. Each host passes its part of the model, or all pass the whole.

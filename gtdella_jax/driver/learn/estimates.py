@@ -44,7 +44,7 @@ def estimated(model: Model, rows: np.ndarray) -> Model:
         return model.put(rows, estimate=each(model, method.estimate, prior(model), rows), lag=0)
     names = model.tasks.names(rows)
     clues = jax.tree.map(lambda x: x.astype(model.compute.dtype), descriptors.clues(names))
-    found = each(model, _informed(type(method)), prior(model), rows, clues)
+    found = each(model, _informed(method.estimate, method.informed), prior(model), rows, clues)
     if model.has_prior:
         found = descriptors.narrowed(names, found, model.common.newcomer)
     return model.put(rows, estimate=found, lag=0)
@@ -56,8 +56,8 @@ def _spread(function: Callable) -> Callable:
 
 
 @functools.cache
-def _informed(method: Any) -> Callable:
-    return lambda prior, task, clue: method.estimate(method.informed(prior, clue), task)
+def _informed(estimate: Callable, informed: Callable) -> Callable:
+    return lambda prior, task, clue: estimate(informed(prior, clue), task)
 
 
 def moved(model: Model) -> Model:

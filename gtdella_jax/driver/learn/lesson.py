@@ -57,7 +57,8 @@ class Lesson:
             alike = np.flatnonzero(np.equal(retained, weight))
             assign(sums, alike, td.decay(take(sums, alike), float(weight)))
         model = model.put(rows, status=status)
-        tasks, status = self.read(model, "Summing rows", _adding(type(method)), (tasks, status))
+        step = _screened(method.add_rows, method.screen)
+        tasks, status = self.read(model, "Summing rows", step, (tasks, status))
         model = model.put(rows, **{field: getattr(tasks, field) for field in method.additive})
         return self.judged(model, status)
 
@@ -71,9 +72,9 @@ class Lesson:
 
 
 @cache
-def _adding(method: Any) -> Callable:
+def _screened(add_rows: Callable, screen: Callable) -> Callable:
     def step(carry: tuple[Summed, Any], run: Run) -> tuple[Summed, Any]:
-        task = method.add_rows(carry[0], run)
-        return task, method.screen(task)
+        task = add_rows(carry[0], run)
+        return task, screen(task)
 
     return step

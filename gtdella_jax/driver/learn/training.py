@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from gtdella_jax.core.features import FeatureMap, Network
-from gtdella_jax.core.network import framing, training
+from gtdella_jax.core.network import actions, framing, training
 from gtdella_jax.core.network.tape import Tape, laid_out, ordinary
 from gtdella_jax.core.numerics import take
 from gtdella_jax.core.td import Steps
@@ -60,6 +60,13 @@ def trained(logs: Logs, earlier: Any, seed: int) -> tuple[Network, training.Trai
     return dataclasses.replace(network), progress  # which makes its arrays read-only float64
 
 
+def for_actions(logs: Logs, paired: Logs, known: np.ndarray, seed: int) -> Network:
+    """A network for action values. `paired` has the logs' action as a last column of each state."""
+    given = frame_for(logs, False), known, *padded_steps(list(paired.excerpt.values()))
+    with serial_blas():
+        return dataclasses.replace(jax.device_get(_for_actions(*given, np.uint32(seed % 2**32))))
+
+
 def features_for(asked: Any, logs: Logs) -> FeatureMap:
     """`choose`, or for the name "network" one that is trained once."""
     named = is_network(asked) and not isinstance(asked, Network)
@@ -100,6 +107,13 @@ def _on_rows(
 
 
 _train, _untrained = compiled(_on_rows), compiled(training.untrained)
+
+
+@compiled
+def _for_actions(
+    frame: Network, known: Any, steps: Steps, owner: Any, sizes: Any, seed: Any
+) -> Any:
+    return actions.train(frame, taped(steps, owner, sizes), known, jax.random.key(seed))
 
 
 def _train_together(given: tuple) -> Any:

@@ -3,8 +3,9 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+import jax
 import numpy as np
 
 from gtdella_jax.core.features import FeatureMap, Function, Identity
@@ -14,7 +15,7 @@ from gtdella_jax.driver.model import schema
 from gtdella_jax.driver.model.columns import Columns
 from gtdella_jax.driver.model.descriptors import Descriptors
 from gtdella_jax.driver.model.memory import Growth, Memory
-from gtdella_jax.driver.model.store import Common, Store
+from gtdella_jax.driver.model.store import Common, Store, Task
 from gtdella_jax.driver.runtime.compute import Compute
 from gtdella_jax.errors import InputError
 
@@ -22,9 +23,20 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class Arrays(NamedTuple):
+    """A model's numbers. Each of the tasks' has a row for each id in `model.tasks`."""
+
+    features: FeatureMap
+    library: Any
+    common: Common
+    tasks: Task
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """What `fit` returns. It never changes: `update` and `adapt` return new ones.
+
+    It is a pytree whose leaves are its `arrays`, and its ids and settings stay beside them.
 
     Attributes:
         features: The feature map, with its bounds.
@@ -74,6 +86,17 @@ class Model:
         return replace(empty, fading=self.fading)
 
     @property
+    def arrays(self) -> Arrays:
+        """What has been learned, as one pytree."""
+        return Arrays(self.features, self.library, self.common, self.tasks.arrays)
+
+    def holding(self, arrays: Arrays) -> "Model":
+        """With other `arrays` of the same shapes."""
+        features, library, common, tasks = arrays
+        store = self.tasks.holding(tasks)
+        return replace(self, features=features, library=library, common=common, tasks=store)
+
+    @property
     def obs_dim(self) -> int:
         """The number of observation columns."""
         return len(self.columns.ranges)
@@ -108,6 +131,11 @@ class Model:
             f"Model(method={self.method.label!r}, features={str(self.features)!r}, "
             f"d={self.d}, tasks={len(self.tasks)})"
         )
+
+
+jax.tree_util.register_pytree_node(
+    Model, lambda model: (model.arrays, model), lambda model, parts: model.holding(Arrays(*parts))
+)
 
 
 def on_model(function: Callable[Concatenate[Model, P], T]) -> Callable[Concatenate[Model, P], T]:

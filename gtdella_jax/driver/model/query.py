@@ -24,6 +24,9 @@ from gtdella_jax.driver.runtime.batching import PADDING, ROWS_A_CALL, in_runs, p
 from gtdella_jax.driver.runtime.compiling import compiled_over_rows, unshared
 from gtdella_jax.errors import LogsError, Notice, SettingError, TaskError
 
+# The share of the time that an interval holds, unless another is asked for.
+LEVEL = 0.9
+
 
 class Parameters(NamedTuple):
     """Tasks' weights and their parts, a row a task: `theta = mean + codes @ basis.T + residuals`.
@@ -82,7 +85,7 @@ def interval(
     model: Model,
     task: Any,
     obs: ArrayLike,
-    level: float = 0.9,
+    level: float = LEVEL,
     *,
     of: str = "value",
     allow_new: bool = False,
@@ -91,6 +94,10 @@ def interval(
 
     With `of="value"` it is for the true value, and allows for the features' own error. With
     `of="return"` it is for the discounted sum of the rewards that will follow, which is wider.
+
+    Args:
+        level: The share of the time that an interval is to hold.
+        allow_new: Give an unknown task the library's mean.
     """
     if of not in ("value", "return"):
         raise SettingError(f"of must be 'value' or 'return', not {of!r}")
@@ -195,7 +202,7 @@ def warn_of_strange(count: Any, depth: int = 4) -> None:
 
 @on_model
 def average_value(
-    model: Model, task: Any, obs: ArrayLike | None = None, level: float = 0.9
+    model: Model, task: Any, obs: ArrayLike | None = None, level: float = LEVEL
 ) -> Interval:
     """The task's mean value over `obs`, or else over its logged states, with an interval."""
     found = estimate_of(model, name := task_id(task))

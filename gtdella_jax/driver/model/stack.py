@@ -37,6 +37,14 @@ class Stack:
         """Which rows have been."""
         return self.places[:, 0] != _UNWRITTEN
 
+    @property
+    def whole(self) -> Any:
+        """All the rows, stacked. They are copied only if they do not lie in one block, in order."""
+        rows, blocks = np.arange(len(self.places)), list(self.blocks.values())
+        in_order = len(blocks) == 1 and np.array_equal(self.places[:, 1], rows)
+        fits = in_order and len(jax.tree.leaves(blocks[0])[0]) == len(rows)
+        return blocks[0] if fits else self.take(rows)
+
     def row(self, row: int) -> Any:
         """One row, as read-only views."""
         block, place = self.places[row].tolist()
@@ -78,6 +86,13 @@ class Stack:
         """With these rows as those are in another stack."""
         written = source.written[source_rows]
         return self.put(rows, None).put(rows[written], source.take(source_rows[written]))
+
+    def holding(self, values: Any) -> "Stack":
+        """With all its rows from one block. Those that were never written stay so."""
+        places = np.column_stack(
+            [np.where(self.written, 1, _UNWRITTEN), np.arange(len(self.places))]
+        )
+        return Stack(self.blank, {1: values}, places)
 
     def longer(self, more: int) -> "Stack":
         """With this many blank rows at its end."""

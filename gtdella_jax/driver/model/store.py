@@ -164,6 +164,25 @@ class Store(Mapping[str, Task]):
         return Store(store.index, Task(*columns)).put(rows, **small)
 
     @property
+    def arrays(self) -> Task:
+        """Every field of numbers, stacked in the ids' order. The others are None."""
+
+        def whole(column: Any) -> Any:
+            if isinstance(column, Stack):
+                return column.whole
+            return None if column.dtype == object else column
+
+        return Task(*map(whole, self.columns))
+
+    def holding(self, arrays: Task) -> "Store":
+        """With other `arrays`, which are not looked at, and so may be traced."""
+
+        def column(old: Any, new: Any) -> Any:
+            return old.holding(new) if isinstance(old, Stack) else old if new is None else new
+
+        return Store(self.index, Task(*map(column, self.columns, arrays)))
+
+    @property
     def _named(self) -> Iterable[tuple[str, Any]]:
         return self.columns._asdict().items()
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -15,7 +14,7 @@ from gtdella_jax.core.numerics import map_present, on_cpu
 from gtdella_jax.driver.runtime.batching import assign, padded, runs
 from gtdella_jax.driver.runtime.compiling import compiled
 from gtdella_jax.driver.runtime.threads import cores, in_order
-from gtdella_jax.errors import SettingError
+from gtdella_jax.errors import SettingError, require_whole
 
 J = TypeVar("J")
 T = TypeVar("T")
@@ -35,8 +34,7 @@ class Compute:
     def __post_init__(self) -> None:
         if self.device not in (None, "cpu", "gpu"):
             raise SettingError(f"device must be 'cpu' or 'gpu', not {self.device!r}")
-        if not isinstance(self.devices, numbers.Integral) or self.devices < 1:
-            raise SettingError(f"devices must be a whole number of 1 or more, not {self.devices!r}")
+        require_whole("devices", self.devices)
         name = getattr(self.dtype, "__name__", str(self.dtype))
         if name not in ("float32", "float64"):
             raise SettingError(f"dtype must be 'float64' or 'float32', not {self.dtype!r}")

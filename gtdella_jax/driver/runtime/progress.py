@@ -35,7 +35,7 @@ _WATCHING = contextvars.ContextVar[tuple[Monitor, list] | None]("watching", defa
 @contextlib.contextmanager
 def watched_by(monitor: Monitor | None) -> Iterator[None]:
     """Tell the monitor of every stage that runs in the block."""
-    token = _WATCHING.set(monitor and (monitor, []))
+    token = _WATCHING.set((monitor, []) if monitor else None)
     try:
         yield
     finally:

@@ -1,7 +1,6 @@
 """Would the values have been right? They are learned from the past, and set against the future."""
 
 import functools
-import numbers
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -13,8 +12,8 @@ from gtdella_jax.driver.learn import Paper, adapt, fit, vetting
 from gtdella_jax.driver.learn.features import choose, is_network
 from gtdella_jax.driver.logs import Logs, parts, require_logs
 from gtdella_jax.driver.model import Model
-from gtdella_jax.driver.model.query import features_at, intervals, values_at
-from gtdella_jax.errors import LogsError, Notice, SettingError
+from gtdella_jax.driver.model.query import Interval, features_at, intervals, values_at
+from gtdella_jax.errors import LogsError, Notice, require_whole
 from gtdella_jax.uses.assess import cuts
 from gtdella_jax.uses.assess.baselines import Baselines
 from gtdella_jax.uses.assess.cuts import Cut
@@ -35,12 +34,15 @@ def backtest(
 
     At each moment a different third of the tasks is left out of the fit. Those are then given only
     their latest `new_rows`, as new tasks. `features` and `settings` are as for `fit`.
+
+    Args:
+        moments: How many times to cut the logs and fit.
+        new_rows: The numbers of rows that new tasks are given.
     """
     require_logs(logs)
-    if not (isinstance(moments, numbers.Integral) and 1 <= moments <= 100):
-        raise SettingError(f"moments must be a whole number from 1 to 100, not {moments!r}")
-    if not all(isinstance(x, numbers.Integral) and x > 0 for x in new_rows):
-        raise SettingError(f"new_rows must be whole numbers of 1 or more, not {new_rows!r}")
+    require_whole("moments", moments, 1, 100)
+    for rows in new_rows:
+        require_whole("each of new_rows", rows)
     names = np.random.default_rng(0).permutation(list(logs.census.tasks)).tolist()
     lengths = np.array([*map(cuts.lengths(logs).get, names)])
     vetting.usual_peaks(logs, names, 0 * lengths, lengths)
@@ -99,9 +101,9 @@ def _cases(
             yield from asked(adapt(model, parts.between(logs, spans)), newcomers, rows or "all")
 
 
-def _answers(model: Model, name: str, future: cuts.Future) -> tuple[np.ndarray, ...]:
+def _answers(model: Model, name: str, future: cuts.Future) -> Interval:
     """The values, and the ends of the returns' 90% intervals where those mean anything."""
     if model.has_prior and future.on_policy:
         return intervals(model, name, future.obs, 0.9, False)[1]
     value = values_at(model, name, future.obs, False)
-    return value, np.nan * value, np.nan * value
+    return Interval(value, np.nan * value, np.nan * value)

@@ -81,6 +81,9 @@ def evaluate(
 
     "alone" is LSTD for each task, with the ridge that does best on the held-out rows. "pooled" is
     one LSTD solution for all. `features` and `settings` are as for `fit`.
+
+    Args:
+        holdout: The share of each task's rows to score on.
     """
     require_logs(logs)
     cut = Cut.holding_out(logs, holdout, _BLOCKS)

@@ -4,7 +4,6 @@ More rows of a task teach most when its own values are in doubt, and when no wel
 like it. That is the diversity rule of Ruvolo and Eaton (AAAI 2013), in the units of the values.
 """
 
-import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from gtdella_jax.driver.logs.names import figure, task_ids
 from gtdella_jax.driver.model import Model, on_model
 from gtdella_jax.driver.model.descriptors import Descriptors
 from gtdella_jax.driver.model.query import estimate_of, require_prior
-from gtdella_jax.errors import SettingError
+from gtdella_jax.errors import require_whole
 
 # The gain to the other candidates is summed over about this many.
 _SAMPLE = 500
@@ -47,9 +46,9 @@ def suggest(model: Model, candidates: Any = None, n: int = 5) -> list[Suggestion
     Args:
         candidates: Ids of known or described tasks, or descriptors as for `describe`. By default,
             every known and described task.
+        n: How many to suggest.
     """
-    if not (isinstance(n, numbers.Integral) and n > 0):
-        raise SettingError(f"n must be a whole number of 1 or more, not {n!r}")
+    require_whole("n", n)
     from scipy.spatial import distance  # here, for it is slow to import
 
     require_prior(model, "cannot tell how sure its values are")

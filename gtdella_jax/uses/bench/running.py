@@ -47,7 +47,7 @@ def compare(
         methods: Names, a `Method`, or a function for `online`; likewise. By default, all that suit.
         out: A folder for the tables, the figures and every run. A study that is run there again
             resumes, and new seeds, methods or domains are added to it.
-        replace: Put this study in place of the folder's. Runs that are still the same are reused.
+        replace: Put this study in place of the folder's, reusing the runs that are the same.
         device, devices, monitor: As for `fit`.
         **settings: The rest of `Study`, such as `seeds`, `rows` and `grids`.
     """

@@ -19,7 +19,7 @@ import numpy as np
 from gtdella_jax.core.envs import Family
 from gtdella_jax.core.td.learners import LEARNERS
 from gtdella_jax.driver.logs import Logs
-from gtdella_jax.errors import SettingError
+from gtdella_jax.errors import SettingError, require_whole
 from gtdella_jax.uses.bench import grids
 from gtdella_jax.uses.bench.domains import DOMAINS, SINGLE
 from gtdella_jax.uses.bench.domains.gym import Gym
@@ -42,12 +42,18 @@ class Study:
     Attributes:
         domains, methods: Each by its name, as a name or as the thing itself.
         grids: For a method's name, the values to try for any of its settings.
-        seeds, seed: How many seeds are reported and the first, or else a list of them.
-        tuning_seeds: How many others choose each method's setting.
+        seeds: How many independent repeats are reported. It may also be a list of their seeds.
+        seed: The first one's seed.
+        tuning_seeds: How many other seeds choose each method's setting.
+        rows: The transitions of each new task.
+        test_tasks: The new tasks of each seed.
+        train_tasks: The tasks that a library is learned from.
+        train_rows: The transitions of each of those.
         rollouts: The most for each state's true value.
         budget: The settings tried for a method whose grid is its own.
         trace_decay: λ, for the methods that have traces.
-        metric: What is tuned and plotted.
+        metric: What is tuned and plotted: error, fixed_point_error, rmspbe or loss.
+        dtype: float64 or float32.
     """
 
     domains: Any = "random-mdp"
@@ -68,7 +74,7 @@ class Study:
 
     def __post_init__(self) -> None:
         for name in (*Sizes._fields, "budget", "tuning_seeds"):
-            _require_whole(name, getattr(self, name), 1, 10**15 if "rows" in name else 10**6)
+            require_whole(name, getattr(self, name), 1, 10**15 if "rows" in name else 10**6)
         if not (isinstance(self.trace_decay, numbers.Real) and 0 <= float(self.trace_decay) <= 1):
             raise SettingError(f"trace_decay must be from 0 to 1, not {self.trace_decay!r}")
         if self.metric not in METRICS:
@@ -80,11 +86,11 @@ class Study:
             raise SettingError("grids must give, for each method, the values of its settings")
         seeds, domains = self.seeds, _by_name(self.domains)
         if not np.iterable(seeds):
-            _require_whole("seeds", seeds, 1, _MOST_SEEDS)
-            _require_whole("seed", self.seed, 0, 2**31)
+            require_whole("seeds", seeds, 1, _MOST_SEEDS)
+            require_whole("seed", self.seed, 0, 2**31)
             seeds = range(self.seed, self.seed + seeds)
         for seed in list(seeds) or [None]:
-            _require_whole("a seed", seed, 0, 2**32 - 1)
+            require_whole("a seed", seed, 0, 2**32 - 1)
         suited = [*LEARNERS, "lstd"]
         if domains.keys() - SINGLE.keys():
             suited = [x for x in METHODS if "+" not in x or x == "tdrc+library"]
@@ -234,8 +240,3 @@ def _gym(name: str) -> Gym:
 def _hint(name: str, known: list[str]) -> str:
     close = difflib.get_close_matches(name, known, 1, 0.8)
     return f"use {', '.join(close or known)}"
-
-
-def _require_whole(name: str, value: Any, least: int, most: int) -> None:
-    if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
-        raise SettingError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")

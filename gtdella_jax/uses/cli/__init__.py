@@ -12,15 +12,17 @@ import typer
 
 from gtdella_jax._version import __version__
 from gtdella_jax.errors import InputError
+from gtdella_jax.uses.cli.declared import expanded
 
 # Each command's module and function, by panel.
 _PANELS = {
-    "Your logs": (
-        "simulate.simulate learn.fit learn.update use.predict assess.backtest assess.evaluate "
-        "use.report learn.describe use.suggest learn.forget learn.join"
+    "Learn from logs": (
+        "simulate.simulate learn.fit learn.update learn.describe learn.forget learn.join"
     ),
-    "Policies": "policy.fit_policy policy.update_policy policy.act",
-    "Experiments": "compare.compare compare.sweep paper.paper driving.control",
+    "Use a model": "use.predict use.suggest use.report",
+    "Check the values": "assess.backtest assess.evaluate",
+    "Learn policies": "policy.fit_policy policy.update_policy policy.act",
+    "Compare methods": "compare.compare studies.sweep studies.paper studies.control",
 }
 _COMMANDS = {
     entry.partition(".")[2].replace("_", "-"): (panel, *entry.split("."))
@@ -55,7 +57,8 @@ def _app(asked: str | None) -> typer.Typer:
     )
     for name, (panel, module, function) in _COMMANDS.items():
         if name == asked:
-            app.command(name)(getattr(importlib.import_module(f"{__name__}.{module}"), function))
+            command = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+            app.command(name)(expanded(command))
         elif not asked:
             app.command(name, help=_docstrings(module)[function], rich_help_panel=panel)(
                 lambda: None

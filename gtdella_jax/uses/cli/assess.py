@@ -3,14 +3,12 @@
 import math
 from typing import Annotated
 
-from typer import Option
-
 import gtdella_jax as gj
 from gtdella_jax.driver.logs.names import figure
 from gtdella_jax.uses.assess.evaluation import FEWEST_TASKS
 from gtdella_jax.uses.assess.scoring import Score
 from gtdella_jax.uses.cli import inputs, options
-from gtdella_jax.uses.cli.groups import Given, grouped
+from gtdella_jax.uses.cli.declared import Given, options_of
 from gtdella_jax.uses.cli.overview import show_dropped
 from gtdella_jax.uses.cli.terminal import Watching, say, show_json, show_table
 
@@ -23,15 +21,14 @@ _VERDICTS = {
 }
 
 
-@grouped
 def backtest(
     logs: options.LogFiles,
-    columns: Given,
-    settings: Given,
+    columns: options.Columns,
+    settings: options.Settings,
+    asked: Annotated[Given, options_of(gj.backtest, "moments new_rows")],
+    where: options.Device,
     like: options.Like = None,
-    moments: options.Moments = 3,
-    new_rows: Annotated[str, Option(help="The rows that new tasks are given.")] = "25,100,400",
-    device: options.Device = None,
+    descriptors: options.Descriptors = None,
     json: options.Json = False,
 ) -> None:
     """Tell whether the values would have been right: fit on the past, and see what followed.
@@ -39,10 +36,9 @@ def backtest(
     Example: gtdella backtest logs.csv --like model.npz
     """
     model, monitor = gj.load_model(like) if like else None, Watching()
-    asked: Given = {"moments": moments, "new_rows": options.listed("--new-rows", new_rows, int)}
     with monitor.showing("Reading"):
-        data, settings = inputs.to_assess(logs, columns, settings, model)
-        found = gj.backtest(data, **asked, device=device, monitor=monitor, **settings)
+        data, settings = inputs.to_assess(logs, columns, settings, model, descriptors)
+        found = gj.backtest(data, **asked, **where, monitor=monitor, **settings)
     if json:
         show_json(**{name: part for name, part in found._asdict().items() if name != "cases"})
         return
@@ -65,14 +61,14 @@ def _cells(score: Score) -> list[str]:
     return [figure(score.error), figure(score.bias, 2), held, *others]
 
 
-@grouped
 def evaluate(
     logs: options.LogFiles,
-    columns: Given,
-    settings: Given,
+    columns: options.Columns,
+    settings: options.Settings,
+    asked: Annotated[Given, options_of(gj.evaluate, "holdout")],
+    where: options.Device,
     like: options.Like = None,
-    holdout: Annotated[float, Option(help="The share of each task's rows to score on.")] = 0.25,
-    device: options.Device = None,
+    descriptors: options.Descriptors = None,
     json: options.Json = False,
 ) -> None:
     """Tell whether sharing helps: fit on each task's earlier rows, and score on its later ones.
@@ -81,8 +77,8 @@ def evaluate(
     """
     model, monitor = gj.load_model(like) if like else None, Watching()
     with monitor.showing("Reading"):
-        data, settings = inputs.to_assess(logs, columns, settings, model)
-        found = gj.evaluate(data, holdout=holdout, device=device, monitor=monitor, **settings)
+        data, settings = inputs.to_assess(logs, columns, settings, model, descriptors)
+        found = gj.evaluate(data, **asked, **where, monitor=monitor, **settings)
     if json:
         about = {name: part for name, part in found._asdict().items() if name != "theta"}
         show_json(**about, dropped=data.dropped, missing=data.missing)

@@ -12,7 +12,7 @@ from gtdella_jax.driver.logs.roles import LAST_ROW, listed
 from gtdella_jax.driver.model import Model
 from gtdella_jax.driver.runtime import hosts
 from gtdella_jax.uses.cli import options
-from gtdella_jax.uses.cli.groups import Given
+from gtdella_jax.uses.cli.declared import Given
 
 
 def descriptors(given: str | None, paths: list[Path], logs: Logs, like: Model | None) -> Any:
@@ -54,7 +54,11 @@ def _share(paths: list[Path], reading: Given) -> Logs | None:
 
 
 def to_assess(
-    paths: list[Path], columns: Given, settings: Given, like: Model | None
+    paths: list[Path],
+    columns: Given,
+    settings: Given,
+    like: Model | None,
+    described: str | None = None,
 ) -> tuple[Logs, Given]:
     """The logs, and `fit`'s settings, with those that are not given taken from a model."""
     if like and like.columns.reading.get("terminated") == LAST_ROW:
@@ -68,5 +72,5 @@ def to_assess(
         if "method" not in settings:
             inherited |= {"method": like.method.label, **vars(like.method)}
     table = {**(like.descriptors.table if like else {})}
-    table |= descriptors(settings.get("descriptors"), paths, logs, None) or {}
+    table |= descriptors(described, paths, logs, None) or {}
     return logs, inherited | settings | {"descriptors": table or None}

@@ -11,7 +11,7 @@ from gtdella_jax.driver.model import Model, is_model_file
 from gtdella_jax.driver.runtime.compute import Compute
 from gtdella_jax.errors import ModelFileError, SettingError
 from gtdella_jax.uses.cli import inputs, options, process
-from gtdella_jax.uses.cli.groups import Given, grouped
+from gtdella_jax.uses.cli.declared import Given, options_of
 from gtdella_jax.uses.cli.overview import show_model, used_descriptors
 from gtdella_jax.uses.cli.terminal import Watching, answer, working
 
@@ -20,15 +20,13 @@ class _Resuming(Watching, gj.Checkpoints):
     """Shows the progress, and keeps checkpoints beside the model."""
 
 
-@grouped
 def fit(
     logs: options.LogFiles,
     out: options.ModelOut,
-    columns: Given,
-    settings: Given,
-    device: options.Device = None,
-    devices: options.Devices = 1,
-    dtype: options.Dtype = "float64",
+    columns: options.Columns,
+    settings: options.Settings,
+    where: options.Where,
+    descriptors: options.Descriptors = None,
     coordinator: options.Coordinator = None,
     hosts: options.Hosts = None,
     host: options.Host = None,
@@ -43,33 +41,27 @@ def fit(
     -o model.npz
     """
     check_destination(out)
-    process.provide_devices(devices)
-    across = process.join_hosts(coordinator, hosts, host, devices)
-    Compute(device, devices, dtype)  # refuses a missing device before the logs are read
-    where: Given = {"device": device, "devices": devices, "dtype": dtype, "across_hosts": across}
+    process.provide_devices(where)
+    across = process.join_hosts(coordinator, hosts, host, where.get("devices", 1))
+    Compute(**where)  # refuses a missing device before the logs are read
     with _resuming(out) as monitor, monitor.showing("Reading"):
         data = inputs.own_logs(logs, across, **columns)
-        settings["descriptors"] = inputs.descriptors(settings.get("descriptors"), logs, data, None)
-        model = gj.fit(data, **settings, **where, monitor=None if across else monitor)
+        settings["descriptors"] = inputs.descriptors(descriptors, logs, data, None)
+        model = gj.fit(data, **settings, **where, **_watched(across, monitor))
         gj.save_model(model, out)
     show_model(model, list(model.tasks), data, out, json, details)
 
 
-@grouped
 def update(
     model: options.ModelFile,
     logs: options.LogFiles,
-    columns: Given,
+    columns: options.Columns,
+    how: Annotated[Given, options_of(gj.update, "retain allow_repeats")],
+    where: options.Devices,
     frozen: Annotated[
         bool, Option("--frozen", help="Leave the library and the other tasks as they are.")
     ] = False,
-    retain: Annotated[
-        float, Option(help="The weight of these tasks' earlier rows. 0 drops them for good.")
-    ] = 1.0,
-    allow_repeats: options.AllowRepeats = False,
     descriptors: options.Descriptors = None,
-    device: options.Device = None,
-    devices: options.Devices = 1,
     out: Annotated[
         Path | None, Option("--out", "-o", help="Where to save the model.", show_default="in place")
     ] = None,
@@ -83,24 +75,24 @@ def update(
 
     Example: gtdella update model.npz next-week.csv
     """
-    process.provide_devices(devices)
+    process.provide_devices(where)
     if coordinator and (out is None or frozen):
         raise SettingError(
             "an update across hosts needs --out for this host's part, and is not --frozen"
         )
     if out:
         check_destination(out)
-    across, read = process.join_hosts(coordinator, hosts, host, devices), list[Logs]()
+    across, read = (
+        process.join_hosts(coordinator, hosts, host, where.get("devices", 1)),
+        list[Logs](),
+    )
     in_place = out is None or (out.exists() and model.exists() and out.samefile(model))
 
     def change(old: Model) -> Model:
         read.append(inputs.own_logs(logs, across, **columns, like=old))
         if table := inputs.descriptors(descriptors, logs, read[0], old):
             old = gj.describe(old, table)
-        how: Given = {"across_hosts": True} if across else {"monitor": monitor}
-        new = (gj.adapt if frozen else gj.update)(
-            old, read[0], retain=retain, allow_repeats=allow_repeats, **how
-        )
+        new = (gj.adapt if frozen else gj.update)(old, read[0], **how, **_watched(across, monitor))
         if in_place and old.tasks.keys() - new.tasks.keys():
             raise SettingError(f"{model} has other hosts' tasks too, so give --out another file")
         return new
@@ -110,9 +102,9 @@ def update(
         monitor.showing("Reading, once no other update is running"),
     ):
         if in_place and not across:
-            changed = gj.change_model(model, change, device=device, devices=devices)
+            changed = gj.change_model(model, change, **where)
         else:
-            changed = change(gj.load_model(model, device=device, devices=devices))
+            changed = change(gj.load_model(model, **where))
             gj.save_model(changed, out or model)
     names = [x for x in {**read[0].census.tasks, **read[0].clocks} if x in changed.tasks]
     show_model(changed, names, read[0], out or model, json, details)
@@ -180,6 +172,10 @@ def join(
     model = gj.join(map(gj.load_model, models))
     gj.save_model(model, out)
     answer(json, f"Saved {len(model.tasks):,} tasks in {out}", model=out, tasks=list(model.tasks))
+
+
+def _watched(across_hosts: bool, monitor: gj.Monitor) -> Given:
+    return {"across_hosts": True} if across_hosts else {"monitor": monitor}
 
 
 def _resuming(model: Path) -> _Resuming:

@@ -1,58 +1,44 @@
-"""Options that several commands share."""
+"""Options that several commands share. Those that the Python calls have too come from there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 from typer import Argument, Option
 
+import gtdella_jax as gj
+from gtdella_jax.core.learners import Paper
+from gtdella_jax.driver.logs.roles import ROLES
 from gtdella_jax.errors import SettingError
+from gtdella_jax.uses.cli.declared import Given, Group, Member, options_of
 from gtdella_jax.uses.csv_output import headings
 
-T = TypeVar("T")
-_PANEL = "The paper's method"
+PAPER, _WHERE = "The paper's method", "Where it runs"
 
-K = Annotated[
-    int | None, Option("--k", "-k", help="Basis columns.", show_default="5", rich_help_panel=_PANEL)
+
+def number_or_name(text: str) -> float | str:
+    """A number, also with a decimal comma; or else the text."""
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return text
+
+
+def _role(name: str) -> Member:
+    option = Option(help=ROLES[name]["about"], rich_help_panel="Columns")
+    return Member(Annotated[str | None, option], number_or_name if name == "gamma" else str)
+
+
+Columns = Annotated[Given, Group((name, _role(name)) for name in ROLES if name != "action")]
+ColumnsAndAction = Annotated[Given, Group((name, _role(name)) for name in ROLES)]
+Settings = Annotated[
+    Given, options_of(gj.fit, "features method seed trace_decay") + options_of(Paper, panel=PAPER)
 ]
-Mu = Annotated[
-    float | None,
-    Option(
-        help="Weight of the codes' L1 norm.", show_default="from the data", rich_help_panel=_PANEL
-    ),
-]
-Lam = Annotated[
-    float | None,
-    Option(
-        help="Weight of the basis's norm.", show_default="from the data", rich_help_panel=_PANEL
-    ),
-]
-Solver = Annotated[
-    str | None,
-    Option(
-        help="How each task's own solution is found: exact, gtd0 or descent.",
-        show_default="exact",
-        rich_help_panel=_PANEL,
-    ),
-]
-GradientTerm = Annotated[
-    bool | None,
-    Option(
-        "--gradient-term/--no-gradient-term",
-        help="Keep the gradient in J's expansion (the default), or drop it as the paper does.",
-        show_default=False,
-        rich_help_panel=_PANEL,
-    ),
-]
-Revisit = Annotated[
-    bool | None,
-    Option(
-        "--revisit",
-        help="Code the earlier tasks again as the library grows.",
-        show_default=False,
-        rich_help_panel=_PANEL,
-    ),
-]
+Device = Annotated[Given, options_of(gj.fit, "device", _WHERE)]
+Devices = Annotated[Given, options_of(gj.fit, "device devices", _WHERE)]
+Where = Annotated[Given, options_of(gj.fit, "device devices dtype", _WHERE)]
+AllowNew = Annotated[Given, options_of(gj.interval, "allow_new")]
+
 LogFiles = Annotated[
     list[Path],
     Argument(help="CSV, TSV, xlsx, Parquet, npz, HDF5 or Minari logs, or folders of them."),
@@ -64,7 +50,6 @@ Descriptors = Annotated[
 Details = Annotated[
     bool, Option("--details", help="Show every task, and where its values come from.")
 ]
-Moments = Annotated[int, Option(help="How many times to cut the logs and fit.")]
 Like = Annotated[Path | None, Option(help="A model to take the columns and settings from.")]
 ModelFile = Annotated[Path, Argument(help="A model that fit saved.")]
 ModelOut = Annotated[Path, Option("--out", "-o", help="Where to save the model.")]
@@ -73,42 +58,17 @@ Table = Annotated[
     Path | None, Option("--out", "-o", help="The CSV to write.", show_default="the terminal")
 ]
 ForTask = Annotated[str | None, Option("--for", help="One task's id for every row.")]
-AllowNew = Annotated[bool, Option("--allow-new", help="Give an unknown task the library's mean.")]
-AllowRepeats = Annotated[
-    bool, Option("--allow-repeats", help="Count rows that the model has had before.")
-]
 Encoding = Annotated[
     str | None, Option(help="That of a text file.", show_default="the first logs'")
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Seeds = Annotated[int, Option(min=1, max=10**4, help="Independent repeats.")]
-Seed = Annotated[int, Option(min=0, max=2**31, help="The first seed.")]
 Folder = Annotated[Path, Option("--out", "-o", help="The folder for the results.")]
 
-_WHERE = "Where it runs"
-Device = Annotated[
-    str | None, Option(help="cpu or gpu.", show_default="JAX's choice", rich_help_panel=_WHERE)
-]
-Devices = Annotated[
-    int, Option(min=1, max=256, help="How many to shard the tasks over.", rich_help_panel=_WHERE)
-]
-Dtype = Annotated[str, Option(help="float64 or float32.", rich_help_panel=_WHERE)]
 Coordinator = Annotated[
     str | None, Option(help="Host 0's ADDRESS:PORT, to work across hosts.", rich_help_panel=_WHERE)
 ]
 Hosts = Annotated[int | None, Option(help="The number of hosts.", rich_help_panel=_WHERE)]
 Host = Annotated[int | None, Option(help="This host's number, from 0.", rich_help_panel=_WHERE)]
-
-
-def listed(option: str, text: str, kind: Callable[[str], T], separator: str = ",") -> list[T]:
-    """An option's numbers."""
-    try:
-        return [kind(part) for part in text.lower().split(separator)]
-    except ValueError:
-        numbers = "whole numbers" if kind is int else "numbers"
-        raise SettingError(
-            f"{option} takes {numbers} with {separator!r} between them, not {text!r}"
-        ) from None
 
 
 def one_or_many(paths: list[Path]) -> Path | list[Path]:
@@ -139,8 +99,3 @@ def require_results(folder: Path, columns: Sequence[str], figure: str) -> None:
     require_table(folder / "results.csv", columns)
     if (folder / figure).exists() and not (folder / "results.csv").exists():
         raise SettingError(f"{folder / figure} exists with no results, so it will not be replaced")
-
-
-def given(**settings: Any) -> dict[str, Any]:
-    """The settings that the user gave, so that the library's defaults apply to the rest."""
-    return {name: value for name, value in settings.items() if value is not None}

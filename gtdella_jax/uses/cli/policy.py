@@ -3,14 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
-
 import gtdella_jax as gj
 from gtdella_jax.driver.logs import Logs
 from gtdella_jax.driver.logs.names import figure
 from gtdella_jax.driver.model import Model
 from gtdella_jax.uses.cli import options
-from gtdella_jax.uses.cli.groups import Given, grouped
+from gtdella_jax.uses.cli.declared import Given, options_of
 from gtdella_jax.uses.cli.learn import check_destination
 from gtdella_jax.uses.cli.overview import show_dropped
 from gtdella_jax.uses.cli.terminal import complain, say, show_json, show_table, working
@@ -18,38 +16,32 @@ from gtdella_jax.uses.cli.use import deliver
 from gtdella_jax.uses.control.acting import Actions, known_actions
 from gtdella_jax.uses.control.evaluation import PolicyValue, TooFewRows
 
-Holdout = Annotated[
-    float, Option(help="The share of each task's rows on which to value the policy. 0 skips that.")
-]
-Rounds = Annotated[int, Option(help="The most rounds of policy iteration.")]
+_Holdout = Annotated[Given, options_of(gj.control.evaluate_policy, "holdout")]
+_ROUNDS = options_of(gj.control.fit_policy, "rounds")
 _WORST = 10
 
 
-@grouped
 def fit_policy(
     logs: options.LogFiles,
     out: options.ModelOut,
-    columns: Given,
-    action: Annotated[str, Option(help="The column of actions, as numbers.")] = "action",
-    features: Annotated[
-        str | None,
-        Option(help="Of the state, as for fit.", show_default="a network for large logs"),
-    ] = None,
-    seed: Annotated[int, Option(min=0, help="For training a network.")] = 0,
-    rounds: Rounds = 15,
-    holdout: Holdout = 0.25,
-    device: options.Device = None,
+    columns: options.ColumnsAndAction,
+    settings: Annotated[
+        Given,
+        options_of(gj.control.fit_policy, "features") + options_of(gj.fit, "seed device") + _ROUNDS,
+    ],
+    holdout: _Holdout,
     json: options.Json = False,
 ) -> None:
     """Learn for each task the policy that earns the most reward, from logged actions.
+
+    The policy is first valued on held-out rows, unless --holdout is 0.
 
     Example: gtdella fit-policy logs.csv --task pump --obs level --action speed --reward profit
     --gamma 0.9 -o policy.npz
     """
     check_destination(out)
-    settings: Given = {"features": features, "rounds": rounds, "seed": seed, "device": device}
     with working("Reading") as spinner:
-        data = gj.read_logs(options.one_or_many(logs), **columns, action=action)
+        data = gj.read_logs(options.one_or_many(logs), **{"action": "action"} | columns)
         spinner.update("Valuing a policy on held-out rows")
         value = _valued(data, holdout, **settings)
         spinner.update("Learning from all the rows")
@@ -57,60 +49,60 @@ def fit_policy(
     _show(model, out, data, value, json)
 
 
-@grouped
 def update_policy(
     model: options.ModelFile,
     logs: options.LogFiles,
-    columns: Given,
-    action: Annotated[
-        str | None, Option(help="The column of actions.", show_default="the model's")
-    ] = None,
-    replace: Annotated[bool, Option("--replace", help="Drop these tasks' earlier rows.")] = False,
-    allow_repeats: options.AllowRepeats = False,
-    rounds: Rounds = 15,
-    holdout: Holdout = 0.25,
-    device: options.Device = None,
+    columns: options.ColumnsAndAction,
+    settings: Annotated[
+        Given,
+        options_of(gj.control.adapt_policy, "replace")
+        + options_of(gj.update, "allow_repeats")
+        + _ROUNDS,
+    ],
+    holdout: _Holdout,
+    where: options.Device,
     json: options.Json = False,
 ) -> None:
     """Add logs of new or known tasks to a policy, in place. Columns default to the model's.
 
     Example: gtdella update-policy policy.npz next-week.csv
     """
-    settings: Given = {"rounds": rounds, "replace": replace, "allow_repeats": allow_repeats}
     found: Given = {}
 
     def change(old: Model) -> Model:
         known_actions(old)
-        data = gj.read_logs(options.one_or_many(logs), **columns, action=action, like=old)
+        data = gj.read_logs(options.one_or_many(logs), **columns, like=old)
         found.update(logs=data, value=_valued(data, holdout, model=old, **settings))
         return gj.control.adapt_policy(old, data, **settings)
 
     with working("Learning"):
-        changed = gj.change_model(model, change, device=device)
+        changed = gj.change_model(model, change, **where)
     _show(changed, model, found["logs"], found["value"], json)
 
 
 def act(
     model: options.ModelFile,
     states: options.States,
+    how: options.AllowNew,
+    where: options.Device,
     out: options.Table = None,
     for_task: options.ForTask = None,
-    allow_new: options.AllowNew = False,
     encoding: options.Encoding = None,
-    device: options.Device = None,
     json: options.Json = False,
 ) -> None:
     """Give the best action at each state in a file.
 
     Example: gtdella act policy.npz states.csv -o actions.csv
     """
-    found = Actions(gj.load_model(model, device=device), states, for_task, 0.9, allow_new, encoding)
+    found = Actions(gj.load_model(model, **where), states, for_task, encoding, **how)
     deliver(found, states, out, json)
 
 
-def _valued(logs: Logs, holdout: float, **settings: Any) -> PolicyValue | None:
+def _valued(logs: Logs, holdout: Given, **settings: Any) -> PolicyValue | None:
+    if holdout.get("holdout") == 0:
+        return None
     try:
-        return gj.control.evaluate_policy(logs, holdout=holdout, **settings) if holdout else None
+        return gj.control.evaluate_policy(logs, **holdout, **settings)
     except TooFewRows as problem:
         complain("warning", f"the policy was not valued: {problem}")
         return None

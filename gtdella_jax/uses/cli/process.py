@@ -5,13 +5,15 @@ import gc
 import glob
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import platformdirs
 
 from gtdella_jax.driver.runtime.compute import partitioner_crashes
-from gtdella_jax.errors import SettingError
+from gtdella_jax.errors import SettingError, require_whole
 
 _CACHE_BYTES = 2**28
 
@@ -50,8 +52,9 @@ def mend_cache(warning: object) -> bool:
     return bool(found)
 
 
-def provide_devices(devices: int) -> None:
-    """Split the CPU into this many devices. GPUs are unaffected."""
+def provide_devices(where: Mapping[str, Any]) -> None:
+    """Split the CPU into as many devices as were asked for. GPUs are unaffected."""
+    require_whole("devices", devices := where.get("devices", 1), 1, 256)
     if devices > 1:
         jax.config.update("jax_num_cpu_devices", devices)
         if partitioner_crashes():

@@ -6,20 +6,16 @@ from typing import Annotated
 from typer import Option
 
 from gtdella_jax.errors import SettingError
+from gtdella_jax.uses import rooms as example
 from gtdella_jax.uses.cli import options
+from gtdella_jax.uses.cli.declared import Given, options_of
 from gtdella_jax.uses.cli.terminal import answer, working
 from gtdella_jax.uses.csv_output import write_csv
-from gtdella_jax.uses.experiments import rooms as example
-
-_MOST_ROWS = 5 * 10**7
 
 
 def simulate(
+    sizes: Annotated[Given, options_of(example.simulate)],
     out: Annotated[Path, Option("--out", "-o", help="The CSV to write.")] = Path("logs.csv"),
-    rooms: Annotated[int, Option(min=1, help="The number of tasks.")] = 30,
-    hours: Annotated[int, Option(min=2, help="The rows for each.")] = 168,
-    first_hour: Annotated[int, Option(min=0, help="Where in their history to start.")] = 0,
-    seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
     """Write example logs: the hourly heating cost of simulated rooms.
@@ -30,11 +26,7 @@ def simulate(
     options.require_place(out)
     if out.exists():
         raise SettingError(f"{out} exists, and may hold real logs; remove it or give another name")
-    if rooms * (first_hour + hours) > _MOST_ROWS:
-        raise SettingError(f"rooms × hours is past the limit of {_MOST_ROWS:,}")
     with working("Simulating"):
-        write_csv(out, example.COLUMNS, example.simulate(rooms, hours, first_hour, seed))
-    message = (
-        f"Wrote {rooms * hours:,} rows to {out}, with the columns {', '.join(example.COLUMNS)}"
-    )
-    answer(json, message, out=out, rows=rooms * hours, columns=example.COLUMNS)
+        rows = write_csv(out, example.COLUMNS, example.simulate(**sizes))
+    message = f"Wrote {rows:,} rows to {out}, with the columns {', '.join(example.COLUMNS)}"
+    answer(json, message, out=out, rows=rows, columns=example.COLUMNS)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.status import Status
 from rich.table import Table
 from rich.text import Text
@@ -88,11 +87,3 @@ class Watching(Monitor):
     def reached(self, done: int, state: Any) -> None:
         self._spinner.update(f"{self._name}: {done / self._total:.0%}")
         super().reached(done, state)
-
-
-def progress_bar() -> Progress:
-    """A progress bar on standard error."""
-    label, bar, *_ = Progress.get_default_columns()
-    return Progress(
-        label, bar, MofNCompleteColumn(), TimeElapsedColumn(), console=Console(stderr=True)
-    )

@@ -11,6 +11,7 @@ from gtdella_jax.driver.runtime.atomic import replacing
 from gtdella_jax.errors import SettingError
 from gtdella_jax.uses import predictions
 from gtdella_jax.uses.cli import inputs, options
+from gtdella_jax.uses.cli.declared import Given, options_of
 from gtdella_jax.uses.cli.overview import counted, show_dropped
 from gtdella_jax.uses.cli.terminal import Watching, answer, complain, say, show_json, working
 from gtdella_jax.uses.csv_output import write_csv, write_rows
@@ -19,12 +20,11 @@ from gtdella_jax.uses.csv_output import write_csv, write_rows
 def predict(
     model: options.ModelFile,
     states: options.States,
+    how: Annotated[Given, options_of(gj.interval, "level allow_new")],
+    where: options.Device,
     out: options.Table = None,
     for_task: options.ForTask = None,
-    level: Annotated[float, Option(help="The intervals' coverage.")] = 0.9,
-    allow_new: options.AllowNew = False,
     encoding: options.Encoding = None,
-    device: options.Device = None,
     json: options.Json = False,
 ) -> None:
     """Give the value of each state in a file, with intervals for it and for the return.
@@ -33,8 +33,8 @@ def predict(
 
     Example: gtdella predict model.npz states.csv -o values.csv
     """
-    loaded = gj.load_model(model, device=device, memory=False)
-    found = predictions.Predictions(loaded, states, for_task, level, allow_new, encoding)
+    loaded = gj.load_model(model, **where, memory=False)
+    found = predictions.Predictions(loaded, states, for_task, encoding, **how)
     deliver(found, states, out, json)
 
 
@@ -65,18 +65,18 @@ def deliver(found: predictions.Predictions, states: Path, out: Path | None, json
 
 def suggest(
     model: options.ModelFile,
+    how: Annotated[Given, options_of(gj.suggest, "n")],
     tasks: Annotated[
         list[str] | None,
         Argument(help="The candidates' ids.", show_default="all known and described"),
     ] = None,
-    n: Annotated[int, Option("-n", "--n", help="How many to suggest.")] = 5,
     json: options.Json = False,
 ) -> None:
     """Tell which tasks to log next, and why.
 
     Example: gtdella suggest model.npz -n 3
     """
-    found = gj.suggest(gj.load_model(model), tasks or None, n)
+    found = gj.suggest(gj.load_model(model), tasks or None, **how)
     if json:
         show_json(suggestions=found)
         return
@@ -86,12 +86,12 @@ def suggest(
 
 def report(
     model: options.ModelFile,
+    how: Annotated[Given, options_of(gj.backtest, "moments")],
     logs: Annotated[
         list[Path] | None,
         Argument(help="Logs to backtest on, to show how far to trust the values."),
     ] = None,
     out: Annotated[Path, Option("--out", "-o", help="The page to write.")] = Path("report.html"),
-    moments: options.Moments = 3,
     json: options.Json = False,
 ) -> None:
     """Write one self-contained HTML page about a model.
@@ -107,7 +107,7 @@ def report(
     with monitor.showing("Reading"):
         if logs:
             data, settings = inputs.to_assess(logs, {}, {}, loaded)
-            tested = gj.backtest(data, moments=moments, monitor=monitor, **settings)
+            tested = gj.backtest(data, **how, monitor=monitor, **settings)
         html = page.report(loaded, model.name, tested)
     with replacing(out) as file:
         file.write(html.encode())

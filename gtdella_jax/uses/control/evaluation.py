@@ -66,6 +66,9 @@ def evaluate_policy(
     """Learn policies without the last `holdout` of each task's rows, and value them on those.
 
     They are learned by `fit_policy`, or by `adapt_policy` if a `model` is given, with `settings`.
+
+    Args:
+        holdout: The share of each task's rows on which to value the policy.
     """
     paired, _ = with_actions(logs)
     lengths, fresh = cuts.lengths(logs), {}
@@ -93,8 +96,8 @@ def evaluate_policy(
     means = np.array([[x.mean() for x in terms] for terms in (learned, logged)])
     # Satterthwaite's degrees of freedom, for a mean of tasks whose errors differ in size.
     freedom = (_BLOCKS - 1) * max((errors**2).sum() ** 2 / nonzero((errors**4).sum()), 1)
-    overall = _gain(None, *means.mean(1), np.linalg.norm(errors) / len(errors), freedom)
-    tasks = [_gain(x, *means[:, i], errors[i], _BLOCKS - 1) for i, x in enumerate(later)]
+    overall = _gain(None, means.mean(1), np.linalg.norm(errors) / len(errors), freedom)
+    tasks = [_gain(x, means[:, i], errors[i], _BLOCKS - 1) for i, x in enumerate(later)]
     return PolicyValue(_verdict(overall), overall, tasks)
 
 
@@ -139,7 +142,8 @@ def _standard_error(terms: np.ndarray) -> float:
     return float(np.std([x.mean() for x in np.array_split(terms, _BLOCKS)], ddof=1) / _BLOCKS**0.5)
 
 
-def _gain(task: str | None, learned: float, logged: float, error: Any, freedom: float) -> Gain:
+def _gain(task: str | None, means: np.ndarray, error: Any, freedom: float) -> Gain:
+    learned, logged = means
     reach = special.stdtrit(freedom, 0.95) * error
     return Gain(
         task, *map(float, (learned, logged, learned - logged - reach, learned - logged + reach))

@@ -16,14 +16,14 @@ from gtdella_jax.driver.learn import vetting
 from gtdella_jax.driver.learn.features import choose, is_network, is_tabular
 from gtdella_jax.driver.learn.notices import warn_of_dropped
 from gtdella_jax.driver.learn.repeats import without_repeats
+from gtdella_jax.driver.learn.training import for_actions
 from gtdella_jax.driver.logs import Chunk, Logs, Rows, checks, parts, require_logs
 from gtdella_jax.driver.logs.steps import concatenate
 from gtdella_jax.driver.model import Model, on_model
 from gtdella_jax.driver.runtime.batching import frozen
 from gtdella_jax.driver.runtime.compute import Compute
-from gtdella_jax.errors import LogsError, Notice, SettingError
+from gtdella_jax.errors import LogsError, Notice, require_whole
 from gtdella_jax.uses.control.acting import greedy, known_actions
-from gtdella_jax.uses.control.training import trained
 
 MAX_ACTIONS = 32
 # The iteration stops once fewer of the logged states than the first share change their action.
@@ -43,8 +43,12 @@ def fit_policy(
 ) -> Model:
     """Learn a library of action values, and for each task the policy that earns the most reward.
 
-    The logs need `action`, with a few distinct numbers. Negate costs. `features`, of the state, and
-    `settings` are as for `fit`. The model keeps the rows, which `adapt_policy` needs.
+    The logs need `action`, with a few distinct numbers. Negate costs. `settings` are as for `fit`.
+    The model keeps the rows, which `adapt_policy` needs.
+
+    Args:
+        features: Those of the state, as for fit; by default, a network for large logs.
+        rounds: The most rounds of policy iteration.
     """
     paired, actions = with_actions(logs)
     with Compute(settings.get("device")).scope():
@@ -53,7 +57,7 @@ def fit_policy(
             fixed = choose(features, logs)
             learns = features is None and logs.rows >= _ROWS_FOR_A_NETWORK and not is_tabular(fixed)
         if learns:
-            fixed = trained(logs, paired, actions, settings.get("seed", 0))
+            fixed = for_actions(logs, paired, actions, settings.get("seed", 0))
     rows, rng = parts.by_task(paired), np.random.default_rng(0)
     # The first policy takes any of the task's logged actions, at random.
     chosen = {name: rng.permutation(own.obs[:, -1]) for name, own in rows.items()}
@@ -76,8 +80,11 @@ def adapt_policy(
 ) -> Model:
     """Learn policies for the logs' tasks, and leave the library and other tasks as they are.
 
-    A known task's new rows are added to its earlier ones, unless they are to `replace` them. Rows
-    that the model has had before are skipped, as by `update`.
+    A known task's new rows are added to its earlier ones. `rounds` is as for `fit_policy`, and
+    `allow_repeats` as for `update`.
+
+    Args:
+        replace: Drop these tasks' earlier rows.
     """
     known, (paired, actions) = known_actions(model), with_actions(logs)
     if len(unknown := np.setdiff1d(actions, known)):
@@ -166,8 +173,7 @@ def _iterate(
     rounds: int,
 ) -> Model:
     """`chosen` holds the first policy's action at each of a task's next states."""
-    if rounds < 1:
-        raise SettingError(f"rounds must be 1 or more, not {rounds}")
+    require_whole("rounds", rounds)
     whole, counts = concatenate(list(rows.values())), np.array([len(x.obs) for x in rows.values()])
     gammas = np.array([like.census.tasks[name].gamma for name in rows])
     following, changed = np.concatenate([chosen[name] for name in rows]), 1.0

@@ -77,16 +77,18 @@ def quadratic(task: Task, trace_decay: Any) -> ella.Quadratic:
     return learn.quadratic(moments(task.rows, trace_decay), jnp.zeros_like(task.start))
 
 
-def arrived(library: Library | None, tasks: ella.Quadratic, k: int, mu: Any, lam: Any) -> Library:
+def arrived(
+    library: Library | None, tasks: ella.Quadratic, k: int, mu: Any, lam: Any, slots: Any = None
+) -> Library:
     """The library after one online pass."""
     library = ella.online.init(tasks.target.shape[1], k) if library is None else library
-    return ella.online.stream(library, tasks, mu=mu, lam=lam)[0]
+    return ella.online.stream(library, tasks, None, slots, mu, lam)[0]
 
 
-def coded(library: Library, task: Task, own: ella.Quadratic, mu: Any) -> Array:
-    """The values from equation 4."""
-    code = ella.solve_code(library.basis, own, ella.penalties(library.sums, mu)[0]).code
-    return task.asked_phi @ (library.basis @ code)
+def coded(library: Library, own: ella.Quadratic, mu: Any) -> Array:
+    """θ from equation 4."""
+    mu, _ = ella.penalties(library.sums, mu)
+    return library.basis @ ella.solve_code(library.basis, own, mu).code
 
 
 @jax.jit
@@ -99,7 +101,7 @@ def _stream(
 
 @jax.jit
 def _code(library: Library, task: Task, trace_decay: Any) -> Array:
-    return coded(library, task, quadratic(task, trace_decay), None)
+    return task.asked_phi @ coded(library, quadratic(task, trace_decay), None)
 
 
 METHODS = {

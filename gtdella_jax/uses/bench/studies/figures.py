@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gtdella_jax.uses.bench.figures import line, tidy
-from gtdella_jax.uses.experiments.curves import Curve, band
+from gtdella_jax.uses.bench.studies.curves import Curve, band
 
 _BASELINES = {"gtd0": ("#d55e00", "-"), "lstd": ("#009e73", "-."), "pooled": ("#666666", "--")}
 

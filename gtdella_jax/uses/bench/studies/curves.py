@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from gtdella_jax.uses.experiments.paper import Result
+from gtdella_jax.uses.bench.studies.paper import Result
 
 
 class Curve(NamedTuple):

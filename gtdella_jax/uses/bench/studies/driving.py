@@ -18,6 +18,8 @@ from gtdella_jax.core.features import RBF, FeatureMap, PerAction
 from gtdella_jax.driver.logs import Logs, from_arrays
 from gtdella_jax.driver.model import Model, parameters
 from gtdella_jax.driver.runtime.batching import stacked
+from gtdella_jax.driver.runtime.progress import Monitor
+from gtdella_jax.errors import require_whole
 from gtdella_jax.uses import control
 from gtdella_jax.uses.control import acting
 
@@ -45,7 +47,16 @@ _ROUNDS = (4, 8, 16)
 
 @dataclass(frozen=True)
 class Settings:
-    """The experiment. A budget is a new task's states, from each of which one action is held."""
+    """The experiment. A transition is a state, from which one action is held.
+
+    Attributes:
+        train_tasks: The cars that the library is learned from.
+        test_tasks: The unseen cars.
+        train_rows: The transitions of each training car.
+        budgets: The numbers of transitions that an unseen car is given.
+        seed: Another gives other cars.
+        model_free: Learn from logged random actions, with no lookahead.
+    """
 
     train_tasks: int = 50
     test_tasks: int = 25
@@ -53,6 +64,14 @@ class Settings:
     budgets: tuple[int, ...] = (30, 100, 300, 1000, 3000)
     seed: int = 0
     model_free: bool = False
+
+    def __post_init__(self) -> None:
+        vars(self).update(budgets=tuple(sorted(set(self.budgets))))
+        require_whole("seed", self.seed, 0, 2**31)
+        for name in ("train_tasks", "test_tasks"):
+            require_whole(name, getattr(self, name), 1, 1000)
+        for rows in (self.train_rows, *self.budgets):
+            require_whole("a number of transitions", rows, 1, 10**5)
 
 
 class Result(NamedTuple):
@@ -65,7 +84,7 @@ class Result(NamedTuple):
     steps: int
 
 
-def run(settings: Settings, stage: Callable[[str], None] = lambda _: None) -> Iterator[Result]:
+def run(settings: Settings, monitor: Monitor) -> Iterator[Result]:
     """Train, then drive the unseen cars with each method at each budget. It needs float64."""
     keys = jax.random.split(jax.random.key(settings.seed), 4)
     old, new = np.split(
@@ -88,13 +107,13 @@ def run(settings: Settings, stage: Callable[[str], None] = lambda _: None) -> It
             thetas = jnp.broadcast_to(thetas, (len(new), thetas.shape[-1]))
             yield np.asarray(_drive(way.policy, features, slopes[new], thetas, starts))
 
-    stage("Learning the library")
+    monitor.start("Learning the library", 1)
     model = known.fit()
-    stage("Learning the pooled policy")
+    monitor.start("Learning the pooled policy", 1)
     maps = dict.fromkeys([way.features, model.features])
     pooled = min((steps for x in maps for steps in by_lstd(known, x, True)), key=np.mean)
     for budget in settings.budgets:
-        stage(f"Driving after {budget:,} transitions")
+        monitor.start(f"Driving after {budget:,} transitions", 1)
         cars = way(new, slopes[new], unseen.states[:, :budget], unseen.actions[:, :budget])
         shared = np.asarray(cars.drive(model, starts))
         alone = min(by_lstd(cars, way.features, False), key=np.mean)

@@ -5,13 +5,30 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
+from gtdella_jax.errors import SettingError, require_whole
+
 COLUMNS = ("room", "time", "inside", "outside", "cost")
+_MOST_ROWS = 5 * 10**7
 _START = datetime(2026, 1, 5)
 
 
-def simulate(rooms: int, hours: int, first_hour: int = 0, seed: int = 0) -> Iterator[tuple]:
-    """Rows in order of time. A room is the same, and its history goes on, for any `first_hour`."""
-    end = first_hour + hours
+def simulate(
+    rooms: int = 30, hours: int = 168, first_hour: int = 0, seed: int = 0
+) -> Iterator[tuple]:
+    """Rows in order of time. A room is the same, and its history goes on, for any `first_hour`.
+
+    Args:
+        rooms: The number of tasks.
+        hours: The rows for each.
+        first_hour: Where in their history to start.
+        seed: Another gives other rooms.
+    """
+    require_whole("rooms", rooms)
+    require_whole("hours", hours, 2)
+    require_whole("first_hour", first_hour, 0)
+    require_whole("seed", seed, 0)
+    if rooms * (end := first_hour + hours) > _MOST_ROWS:
+        raise SettingError(f"rooms × hours is past the limit of {_MOST_ROWS:,}")
     traits, shocks = [], []
     for room in range(rooms):
         rng = np.random.default_rng([seed, room])

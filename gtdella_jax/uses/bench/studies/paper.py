@@ -1,10 +1,14 @@
-"""The paper's experiment: a library learned on some mountain cars, tried on unseen ones."""
+"""The paper's experiment: a library learned on some mountain cars, tried on unseen ones.
+
+It does not run as cells of `compare`, which would read every row again for each of GTD(0)'s 78
+settings and for each budget. Here all the settings share one pass.
+"""
 
 import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +21,9 @@ from gtdella_jax.core.features import RBF
 from gtdella_jax.core.numerics import select, take
 from gtdella_jax.core.status import usable
 from gtdella_jax.driver.learn import GTD0, Paper, quadratic
-from gtdella_jax.errors import SettingError
+from gtdella_jax.driver.runtime.progress import Monitor
+from gtdella_jax.errors import SettingError, require_whole
+from gtdella_jax.uses.bench.methods import ours
 
 _BUDGETS = (20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 20_000)
 _MAX_NUMBERS = 2 * 10**8
@@ -27,10 +33,27 @@ STEP_SIZES = tuple(itertools.product(2.0 ** np.arange(-1, 12), 4.0 ** -np.arange
 
 @dataclass(frozen=True)
 class Settings:
-    """The experiment; the defaults are our reading of what the paper leaves open."""
+    """The experiment; the defaults are our reading of what the paper leaves open.
+
+    Attributes:
+        seeds: How many independent repeats.
+        seed: The first one's seed.
+        grid: The RBFs by position and velocity, such as 3x2 for six in all.
+        width: The RBFs' width, in grid spacings.
+        gamma: The discount.
+        slopes: The range of the valleys' slopes.
+        train_tasks: The libraries' sizes.
+        test_tasks: The number of unseen tasks.
+        train_rows: The transitions of each training task.
+        test_rows: The most transitions of each unseen task.
+        fresh_rows: The transitions that measure J.
+    """
 
     method: Paper = field(default_factory=Paper)
-    features: RBF = field(default_factory=lambda: RBF(low=mountain_car.LOW, high=mountain_car.HIGH))
+    seeds: int = 5
+    seed: int = 0
+    grid: tuple[int, ...] = (6, 6)
+    width: float = RBF.width
     gamma: float = 0.99
     slopes: tuple[float, float] = mountain_car.SLOPES
     train_tasks: tuple[int, ...] = (10, 30, 50)
@@ -40,15 +63,12 @@ class Settings:
     fresh_rows: int = 40_000
 
     def __post_init__(self) -> None:
-        counts = (
-            *self.train_tasks,
-            self.test_tasks,
-            self.train_rows,
-            self.test_rows,
-            self.fresh_rows,
-        )
-        if not self.train_tasks or min(counts) < 1:
-            raise SettingError("the numbers of tasks and transitions must be 1 or more")
+        vars(self).update(train_tasks=tuple(sorted(set(self.train_tasks))))
+        require_whole("seeds", self.seeds, 1, 10**4)
+        require_whole("seed", self.seed, 0, 2**31)
+        require_whole("each of train_tasks", self.train_tasks[0])
+        for name in ("test_tasks", "train_rows", "test_rows", "fresh_rows"):
+            require_whole(name, getattr(self, name))
         if not 0 <= self.gamma <= 1:
             raise SettingError(f"gamma must be between 0 and 1, not {self.gamma}")
         if not 0 < self.slopes[0] <= self.slopes[1] < np.inf:
@@ -61,6 +81,11 @@ class Settings:
             raise SettingError(
                 f"tasks × transitions × features is past the limit of {_MAX_NUMBERS:,}; reduce one"
             )
+
+    @property
+    def features(self) -> RBF:
+        counts = self.grid if self.grid[1:] else self.grid[0]
+        return RBF(counts, self.width, low=mountain_car.LOW, high=mountain_car.HIGH)
 
     @property
     def budgets(self) -> tuple[int, ...]:
@@ -76,6 +101,16 @@ class Result(NamedTuple):
     transitions: int
     seed: int
     loss: float
+
+
+def run(settings: Settings, monitor: Monitor) -> list[Result]:
+    """Every seed's results."""
+    results: list[Result] = []
+    monitor.start("Running the seeds", settings.seeds)
+    for done in range(settings.seeds):
+        results += run_seed(settings, settings.seed + done)
+        monitor.reached(done + 1, None)
+    return results
 
 
 def run_seed(settings: Settings, seed: int) -> list[Result]:
@@ -202,19 +237,8 @@ def _expand(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _transfer(method: Paper, arrivals: ella.Quadratic, new: ella.Quadratic, count: int) -> Array:
-    learn = functools.partial(
-        transfer, method.k, arrivals, count=count, mu=method.mu, lam=method.lam
-    )
-    return jax.vmap(learn)(new)
-
-
-def transfer(
-    k: int, arrivals: ella.Quadratic, new: ella.Quadratic, count: int, mu: Any, lam: Any
-) -> Array:
-    """Learn a library from the first `count` arrivals, and give the new tasks' θ in it."""
+    """The new tasks' [budget, task] θ, in a library that is learned from the first `count`."""
     order = jnp.arange(len(arrivals.offset))
-    empty = ella.online.init(arrivals.target.shape[-1], k)
     slots = jnp.where(order < count, order, -1)
-    library, _, _ = ella.online.stream(empty, arrivals, slots=slots, mu=mu, lam=lam)
-    mu, _ = ella.penalties(library.sums, mu)
-    return jax.vmap(lambda task: library.basis @ ella.solve_code(library.basis, task, mu).code)(new)
+    library = ours.arrived(None, arrivals, method.k, method.mu, method.lam, slots)
+    return jax.vmap(jax.vmap(lambda task: ours.coded(library, task, method.mu)))(new)

@@ -1,0 +1,1 @@
+"""The studies that come ready made: a sweep, the paper's figure, and driving mountain cars."""
