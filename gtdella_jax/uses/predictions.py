@@ -86,11 +86,9 @@ class Predictions:
         from gtdella_jax.uses.read import sources  # here, so that only reading loads pandas
 
         self._model, self._task, self._level, self._allow_new = model, task, level, allow_new
-        self._columns, reading, (self._heading, *names) = (
-            self._inputs(),
-            model.columns.reading,
-            columns(model),
-        )
+        self._columns = self._inputs()
+        reading = model.columns.reading
+        self._heading, *names = columns(model)
         self._names = names[: len(self._columns.ranges)]
         keys = [self._heading, reading.get("episode", "episode"), reading.get("time", "time")]
         typed = [self._heading, *(name for names in keys for name in roles.listed(names))]

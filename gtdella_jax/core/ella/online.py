@@ -183,10 +183,8 @@ def revisit(
     code = map_present(
         lambda task: solve_code(library.basis, task, mu).code, terms.task, terms.weight > 0
     )
-    of_codes, of_basis = (
-        mu * terms.weight @ jnp.abs(code),
-        lam * library.sums.tasks * (library.basis**2).sum(0),
-    )
+    of_codes = mu * terms.weight @ jnp.abs(code)
+    of_basis = lam * library.sums.tasks * (library.basis**2).sum(0)
     growth = jnp.where((of_codes > 0) & (of_basis > 0), 2 * of_basis / nonzero(of_codes), 1) ** (
         1 / 3
     )

@@ -39,10 +39,8 @@ def _rates(links: Array, state: Array, torque: ScalarLike) -> Array:
     whole = (upper / 4 + lower) * first**2 + _INERTIA + 2 * joint - own
     hanging = _GRAVITY * lower * second / 2 * jnp.sin(shoulder + elbow)
     weight = _GRAVITY * (upper / 2 + lower) * first * jnp.sin(shoulder) + hanging
-    at_shoulder, at_elbow = (
-        spin * bend * (bend + 2 * swing) - weight,
-        torque - spin * swing**2 - hanging,
-    )
+    at_shoulder = spin * bend * (bend + 2 * swing) - weight
+    at_elbow = torque - spin * swing**2 - hanging
     turning = jnp.stack(
         [own * at_shoulder - joint * at_elbow, whole * at_elbow - joint * at_shoulder]
     )

@@ -127,11 +127,9 @@ def mixed(families: Sequence[Family], gamma: float, features: Any = None) -> Fam
         (low, high), (first, last) = (
             jnp.array(x, float) for x in (family.starts, family.parameters)
         )
-        own, centre, radius = (
-            first + unit[: len(first)] * (last - first),
-            (high + low) / 2,
-            (high - low) / 2,
-        )
+        own = first + unit[: len(first)] * (last - first)
+        centre = (high + low) / 2
+        radius = (high - low) / 2
         after, reward, ended, _ = _typed(family.step, own, centre + radius * state, key)
         return (after - centre) / radius, reward, ended
 

@@ -23,11 +23,9 @@ _SAFETY = 2.0
 def calibrate(rounds: Rounds, best: Judged, freedom: Array) -> tuple[Array, Array]:
     """The network's `variances` and `tails`, where the tasks share about `freedom` numbers."""
     tape, places, values, found = rounds.tape, rounds.places, best.values, best.forecast
-    observed, errors, variance = (
-        tape.observed[places],
-        tape.errors(values),
-        jnp.exp(found.log_variance),
-    )
+    observed = tape.observed[places]
+    errors = tape.errors(values)
+    variance = jnp.exp(found.log_variance)
     weights, given = rounds.trust, rounds.tests.weight.sum(-1) @ OWNERS.T
     weights /= nonzero(weights.sum())
 
@@ -46,10 +44,8 @@ def calibrate(rounds: Rounds, best: Judged, freedom: Array) -> tuple[Array, Arra
     squares = (tape.returns(values)[places] - found.value) ** 2
     noise = tape.onward(errors**2, tape.discount * jnp.minimum(tape.ratio, 1) ** 2)[places]
     beyond = (squares - doubt * found.doubt) / variance
-    horizon, rows = (
-        1 / nonzero(tape.mean(1 - tape.discount)),
-        nonzero(tape.real.sum(dtype=given.dtype)),
-    )
+    horizon = 1 / nonzero(tape.mean(1 - tape.discount))
+    rows = nonzero(tape.real.sum(dtype=given.dtype))
     seen = mean(noise / variance)
     echo = mean(beyond) - seen * (1 + jnp.sqrt(6 * horizon / rows))
     # Where the logs do not show a return, its TD errors may as well all be the features'.

@@ -63,10 +63,8 @@ def draw_held_out(tape: Tape, key: Array) -> tuple[Blocks, Array]:
 def shaken(batch: Batch, key: Array, drift: Drift, level: Array) -> Batch:
     """With each window's columns shifted and its rewards scaled, as another season might."""
     noise = jax.random.normal(key, (len(_ROOMS), 1, len(drift.shifts) + 1), level.dtype)
-    shifts, scales = (
-        noise[..., 1:] * drift.shifts[None, None],
-        jnp.expm1(drift.rescale * noise[..., 0]),
-    )
+    shifts = noise[..., 1:] * drift.shifts[None, None]
+    scales = jnp.expm1(drift.rescale * noise[..., 0])
 
     def shifted(x: Array, by: Array) -> Array:  # sinh(arcsinh(x) + by)
         return x * jnp.cosh(by) + jnp.sqrt(1 + x * x) * jnp.sinh(by)

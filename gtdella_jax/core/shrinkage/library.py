@@ -197,10 +197,8 @@ def _misfit(pooled: Pool) -> Array:
     predicts, which may add up along a path or cancel, so its steps count as independent.
     """
     means = pooled.means
-    steps, chance = (
-        horizon(means.gamma**2 * (1 - means.endings)),
-        means.chance / nonzero(pooled.weight),
-    )
+    steps = horizon(means.gamma**2 * (1 - means.endings))
+    chance = means.chance / nonzero(pooled.weight)
     echo = means.echo - 2 * steps**1.5 * square_root(chance)
     likeness = means.likeness - square_root(chance + 1 / nonzero(COMPARED * pooled.tasks))
     return jnp.maximum(jnp.maximum(echo, likeness * steps), 0)

@@ -48,10 +48,8 @@ def watched(model: Model, logs: Logs, names: Sequence[str]) -> Watched:
     retained, since = {}, {}
     for i in np.flatnonzero(watches.sums[:, 0].max(1) > patience * changes.THRESHOLD).tolist():
         if (change := jax.device_get(_verdict(take(watches, i), patience))).found:
-            retained[names[i]], since[names[i]] = (
-                min(change.worth / counts[i], 1),
-                int(change.since),
-            )
+            retained[names[i]] = min(change.worth / counts[i], 1)
+            since[names[i]] = int(change.since)
             for column in watches:
                 column[i] = 0
     return Watched(names, watches, retained, _since(model, logs, since) if since else logs)

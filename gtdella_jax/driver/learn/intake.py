@@ -47,10 +47,8 @@ def take_in(model: Model, logs: Logs, request: Request) -> Model:
     require_logs(logs, transitions=False)
     vetting.require_same_columns(model, logs)
     model, own, dealt = _divided(model, logs) if hosts.count() > 1 else (model, None, False)
-    given, logs = (
-        logs,
-        continued(logs, model.clocks if request.retain else {}, request.allow_repeats),
-    )
+    given = logs
+    logs = continued(logs, model.clocks if request.retain else {}, request.allow_repeats)
     vetting.require_gammas(model, logs)
     vetting.require_one_step(model, logs)
     if request.retain and not request.allow_repeats:

@@ -105,8 +105,6 @@ def _advance(
         data, trace = td.with_traces(data, decay, trace)
     kept = jnp.ones((), phi.dtype)
     if fading is not None:
-        kept, data = (
-            jnp.exp(-fading * data.counts.sum()),
-            data._replace(weight=jnp.exp(-fading * td.ages(data))),
-        )
+        kept = jnp.exp(-fading * data.counts.sum())
+        data = data._replace(weight=jnp.exp(-fading * td.ages(data)))
     return step(state, Run(data, kept, features, spread, features.gram(obs, data.counts))), trace

@@ -66,11 +66,9 @@ def regressed(
     grams: np.ndarray,
 ) -> Descriptors:
     """From the tasks' θ without descriptors, the library's mean, and each task's mean φφᵀ."""
-    blank, offsets, squares = (
-        Descriptors(descriptors.table),
-        theta - mean,
-        _sizes(theta, grams) ** 2,
-    )
+    blank = Descriptors(descriptors.table)
+    offsets = theta - mean
+    squares = _sizes(theta, grams) ** 2
     values, vectors = np.linalg.eigh(grams.mean(0))
     root = vectors * np.sqrt(values.clip(0))
     mixes, sizes, directions = np.linalg.svd(offsets @ root, full_matrices=False)

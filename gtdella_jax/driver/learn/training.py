@@ -121,10 +121,8 @@ def _train_together(given: tuple) -> Any:
     from jax.experimental import multihost_utils
 
     firsts = {device.process_index: device for device in reversed(jax.devices())}
-    mesh, split = (
-        Mesh(np.array([firsts[i] for i in sorted(firsts)]), ("hosts",)),
-        PartitionSpec("hosts"),
-    )
+    mesh = Mesh(np.array([firsts[i] for i in sorted(firsts)]), ("hosts",))
+    split = PartitionSpec("hosts")
     own = multihost_utils.host_local_array_to_global_array(
         take(jax.tree.map(np.asarray, given), None), mesh, split
     )

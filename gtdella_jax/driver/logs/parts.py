@@ -47,10 +47,8 @@ def _selected(logs: Logs, spans: Mapping[str, Sequence[Span]]) -> Iterator[Chunk
             offset = rows.start - passed.get(name, 0)
             passed[name] = rows.stop - offset
             for span in spans.get(name, ()):
-                first, stop = (
-                    max(span.start + offset, rows.start),
-                    min(span.stop + offset, rows.stop),
-                )
+                first = max(span.start + offset, rows.start)
+                stop = min(span.stop + offset, rows.stop)
                 if first < stop:
                     follows[first] &= first > span.start + offset
                     runs.setdefault(span.name, []).append(np.arange(first, stop))

@@ -41,10 +41,8 @@ class Columns:
         """The columns of these logs."""
         ranges = np.quantile(logs.census.sample, [0.01, 0.5, 0.99], 0, method="nearest")
         texts = [dict(logs.labels.get(j, {})) for j in range(logs.obs_dim)]
-        names, seen = (
-            logs.obs_names and list(logs.obs_names),
-            [_seen(logs, j) for j in range(logs.obs_dim)],
-        )
+        names = logs.obs_names and list(logs.obs_names)
+        seen = [_seen(logs, j) for j in range(logs.obs_dim)]
         return cls(names, ranges.T.tolist(), texts, seen, logs.reading)
 
     def states(self, obs: Any, tasks: str | tuple) -> np.ndarray:

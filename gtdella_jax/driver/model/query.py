@@ -62,10 +62,8 @@ class Owners(NamedTuple):
 
     def groups(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each task, and its rows."""
-        order, counts = (
-            np.argsort(self.places, kind="stable"),
-            np.bincount(self.places, minlength=len(self.names)),
-        )
+        order = np.argsort(self.places, kind="stable")
+        counts = np.bincount(self.places, minlength=len(self.names))
         return zip(self.names, np.split(order, np.cumsum(counts)[:-1]), strict=False)
 
 
@@ -160,10 +158,8 @@ def intervals(
     values, of_value, of_return = np.zeros((3, len(states)))
     for run in runs(np.argsort(owners.places, kind="stable"), ROWS_A_CALL):
         features, spreads = in_runs(_with_spread, model.features, states[run])
-        features, edges = (
-            _blanked(features, states[run]),
-            np.flatnonzero(np.diff(owners.places[run])) + 1,
-        )
+        features = _blanked(features, states[run])
+        edges = np.flatnonzero(np.diff(owners.places[run])) + 1
         for rows, phi, spread in zip(
             *(np.split(x, edges) for x in (run, features, spreads)), strict=True
         ):
@@ -175,11 +171,9 @@ def intervals(
                 variance += far**2 * (
                     variance + noise + _value_variance(model, owners.names[task], found.theta)
                 )
-            values[rows], of_value[rows], of_return[rows] = (
-                phi @ found.theta,
-                variance,
-                variance + noise,
-            )
+            values[rows] = phi @ found.theta
+            of_value[rows] = variance
+            of_return[rows] = variance + noise
     return around(model, values, of_value, level), around(model, values, of_return, level)
 
 
@@ -332,10 +326,8 @@ def _thetas(model: Model, names: Sequence[str], allow_new: bool) -> np.ndarray:
     """`estimate_of`'s θ for each task, which for most is simply the stored one."""
     if len(names) == 1:
         return estimate_of(model, names[0], allow_new).theta[None]
-    columns, rows = (
-        model.tasks.columns,
-        np.array([model.tasks.index.get(x, PADDING) for x in names], int),
-    )
+    columns = model.tasks.columns
+    rows = np.array([model.tasks.index.get(x, PADDING) for x in names], int)
     thetas, status = columns.estimate.take(rows, lambda x: (x.theta, x.status))
     own = model.tasks.take(rows, "transitions", "lag")
     for i in np.flatnonzero(

@@ -80,11 +80,9 @@ def suggest(model: Model, candidates: Any = None, n: int = 5) -> list[Suggestion
     while left.any() and len(found) < n:
         gains = doubts[: len(names)] + stride * np.maximum(gaps[::stride] - apart, 0).sum(1)
         i = int(np.where(left, gains, -1).argmax())
-        doubt, novelty, rows = (
-            float(doubts[i] ** 0.5),
-            float(gaps[i] ** 0.5),
-            round(counts.get(names[i], 0)),
-        )
+        doubt = float(doubts[i] ** 0.5)
+        novelty = float(gaps[i] ** 0.5)
+        rows = round(counts.get(names[i], 0))
         reason = f"its values are unsure by about {figure(doubt)}, with {rows:,} rows"
         if novelty > doubt:
             reason = f"no well-logged task is like it; the nearest is {everyone[nearest[i]]}"

@@ -82,10 +82,8 @@ def update(
         )
     if out:
         check_destination(out)
-    across, read = (
-        process.join_hosts(coordinator, hosts, host, where.get("devices", 1)),
-        list[Logs](),
-    )
+    across = process.join_hosts(coordinator, hosts, host, where.get("devices", 1))
+    read = list[Logs]()
     in_place = out is None or (out.exists() and model.exists() and out.samefile(model))
 
     def change(old: Model) -> Model:

@@ -22,11 +22,9 @@ _SHARE = 1e-3
 
 def relearned(model: Model, names: list[str]) -> Model:
     """The model after one online pass over its members, with their descriptors."""
-    blank, rows, method = (
-        Descriptors(model.descriptors.table, tasks=len(names)),
-        model.tasks.rows(names),
-        model.method,
-    )
+    blank = Descriptors(model.descriptors.table, tasks=len(names))
+    rows = model.tasks.rows(names)
+    method = model.method
     if not (scales := blank.all_scales(names)):
         return replace(model, descriptors=blank)
     count, sums = sum(scale.size for scale in scales), model.library.sums

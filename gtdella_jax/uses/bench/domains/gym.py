@@ -69,10 +69,8 @@ class Gym(Domain):
         return self._features.size(self._sample.obs_dim)
 
     def draw(self, sizes: Sizes, seed: int, tuning: bool, revisit: bool) -> Trial:
-        rng, features = (
-            np.random.default_rng([seed, tuning]),
-            functools.partial(in_runs, apply, self._features),
-        )
+        rng = np.random.default_rng([seed, tuning])
+        features = functools.partial(in_runs, apply, self._features)
 
         def drawn(rng: np.random.Generator, rows: int, known: bool) -> tuple:
             parameters = self._task(rng)

@@ -119,20 +119,16 @@ def _train(
     """Train on all the tasks at once. Later tasks go on from there, without the earlier rows."""
     steps = jnp.asarray(steps if library is None else steps / 4).astype(int)
     library = _untrained(tasks, embedding) if library is None else library
-    examples, lengths = (
-        jax.vmap(functools.partial(_examples, library))(tasks),
-        tasks.rows.mask.sum(1),
-    )
+    examples = jax.vmap(functools.partial(_examples, library))(tasks)
+    lengths = tasks.rows.mask.sum(1)
 
     def loss(weights: tuple, key: Array) -> Array:
         owners = (jnp.arange(_BATCH) + jax.random.randint(key, (), 0, len(lengths))) % len(lengths)
         batch = take(examples, (owners, _places(key, lengths[owners], _BATCH)))
         return _loss(weights[0], weights[1][owners], batch)
 
-    start, key = (
-        (library.layers, jnp.tile(library.embedding, (len(lengths), 1))),
-        jax.random.key(tasks.seed[0]),
-    )
+    start = (library.layers, jnp.tile(library.embedding, (len(lengths), 1)))
+    key = jax.random.key(tasks.seed[0])
     layers, found = _descend(jax.grad(loss), start, optax.scale_by_adam(), step_size, key, steps)
     return library._replace(layers=layers, embedding=found.mean(0))
 
@@ -140,10 +136,8 @@ def _train(
 def _meta_train(library: _Library | None, tasks: Task, steps: Any, step_size: Any) -> _Library:
     """First-order MAML (Finn, Abbeel and Levine, 2017), from a network for the pooled tasks."""
     library = _train(None, tasks, steps, step_size, 0) if library is None else library
-    examples, lengths = (
-        jax.vmap(functools.partial(_examples, library))(tasks),
-        tasks.rows.mask.sum(1),
-    )
+    examples = jax.vmap(functools.partial(_examples, library))(tasks)
+    lengths = tasks.rows.mask.sum(1)
 
     def after_tuning(layers: list, key: Array) -> list:
         task = jax.random.randint(key, (), 0, len(lengths))
