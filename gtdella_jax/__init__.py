@@ -1,7 +1,7 @@
 """Value functions for many related tasks, from little data each.
 
-The calls here take and return NumPy arrays. Under them, `td`, `ella`, `shrinkage`, `features` and
-`envs` are pure JAX functions that work inside your own `jit`, `vmap` and `scan`.
+The calls here take and return NumPy arrays. Under them, `learners`, `network`, `shrinkage`, `ella`,
+`td`, `features` and `envs` are pure JAX functions for your own `jit`, `vmap` and `scan`.
 """
 
 import importlib

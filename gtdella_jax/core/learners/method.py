@@ -1,4 +1,4 @@
-"""What a learner is made of: pure functions of one task, which both drivers run.
+"""What a learner is made of: pure functions of one task, which are run in two ways.
 
 `slots.py` runs them on a fixed number of tasks inside your own compiled code, and `fit` runs them
 on any number, a batch at a time.

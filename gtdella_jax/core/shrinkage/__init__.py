@@ -1,4 +1,4 @@
-"""The default estimator: θ = m + Ls + r, with as much sharing as the data support.
+"""The estimator for given features: θ = m + Ls + r, with as much sharing as the data support.
 
 It keeps ELLA's alternation. The task step (`estimate`) weighs a task's moments against a
 `Prior`; the library step (`tally`, then `advance`) learns that prior from the tasks. `fit` runs

@@ -38,7 +38,6 @@ def start(pooled: Pool, covered: Reach, shape: Array | None = None) -> Prior:
     mean = bounded_mean(td.solve_exact(_as_moments(means)).theta, pooled, covered)
     whiten, unwhiten, seen = white_axes(means.c, epsilon(mean) ** (2 / 3))
     unseen, both = jnp.diag((~seen).astype(mean.dtype)), seen[:, None] & seen[None, :]
-    # The quietest come first. The other way round, small tasks of real logs were far worse.
     white = jnp.where(both, sandwich(whiten.T, means.c if shape is None else shape), 0)
     noise, turn, _ = lapack.eigh(white + (jnp.trace(white) + 1) * unseen)
     seen = seen[::-1]
@@ -80,9 +79,9 @@ def advance(prior: Prior, sums: Tally) -> Prior:
     means = jax.tree.map(lambda total: total / count, sums)
     # In these coordinates the mean precision Q̄ is the identity.
     out, into, live = inverse_root(means.precision)
-    score = means.score @ out
+    score, slope = means.score @ out, sandwich(out.T, means.slope)
     scatter, unevenness = sandwich(out.T, means.scatter), sandwich(out.T, means.unevenness)
-    shift = out @ score
+    shift = out @ (damped_inverse(slope, 1e-2) @ score)
     uncertainty = out @ out.T / count
 
     # The step treats the tasks as equals that tell as much about P as the real ones. With the

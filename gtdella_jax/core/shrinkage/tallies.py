@@ -50,6 +50,7 @@ class Tally(NamedTuple):
         pool: The tasks' pooled moments.
         noise: Their noise.
         score: Σ g.
+        slope: Σ −∂g/∂m.
         scatter: Σ ggᵀ.
         precision: Σ Q.
         unevenness: Σ QQ̄⁻¹Q, which exceeds Σ Q where some tasks say much more than others.
@@ -60,6 +61,7 @@ class Tally(NamedTuple):
     pool: Pool
     noise: NoiseTally
     score: Float[Array, " d"]
+    slope: Float[Array, "d d"]
     scatter: Float[Array, "d d"]
     precision: Float[Array, "d d"]
     unevenness: Float[Array, "d d"]
@@ -87,6 +89,7 @@ def merge(first: Tally, second: Tally) -> Tally:
 
 class _Scored(NamedTuple):
     score: Array
+    slope: Array
     precision: Array
     surprise: Array
     error: Array
@@ -119,6 +122,7 @@ def tally(prior: Prior, tasks: Evidence) -> Tally:
         pool=pool(prior.reach, tasks, trusted),
         noise=noise,
         score=total(scored.score),
+        slope=total(scored.slope),
         scatter=scored.score.T @ (trusted[:, None] * scored.score),
         precision=precision,
         unevenness=jnp.einsum("tik,tjk->ij", trusted[:, None, None] * halves, halves),
@@ -152,6 +156,7 @@ def _score(prior: Prior, task: Evidence) -> _Scored:
     )
     return _Scored(
         score=to_score @ seen.y,
+        slope=jnp.where(prior.seen[None, :], to_score @ seen.own_a, 0),
         precision=sandwich(to_score, expected),
         surprise=seen.y @ lapack.solve_positive(expected, seen.y) / jnp.maximum(seen.rank, 1),
         error=jnp.maximum(task.errors.at(prior.mean) / task.moments.rows, seen.floor),

@@ -1,6 +1,6 @@
 """A task beside the library, as one linear Gaussian model: y = Au + noise, for u = θ − m.
 
-u is in the library's white coordinates, and the equations are divided by the Cholesky factor of the
+u is in the library's white coordinates, and the equations are divided by the square root of the
 task's C. What follows is then well conditioned, and the same whatever the units of the features.
 """
 
@@ -56,7 +56,9 @@ def view(prior: Prior, task: Evidence, caution: Array) -> View:
     # The ridge outweighs rounding, and leaves a direction with no rows an equation of 0 = noise.
     rounding = 8 * d * eps * (square_root(jnp.diagonal(moments.c)) @ jnp.abs(axes)) ** 2
     ridge = nonzero(rounding + eps ** (9 / 16) * seen.astype(c.dtype))
-    factor, divide = lapack.half_solve(c + jnp.diag(ridge), eye)
+    # A Cholesky factor is quicker, but gave the noise to the wrong equations on real logs.
+    eigen = lapack.eigh(c + jnp.diag(ridge))
+    divide = sandwich(eigen.vectors, eigen.mapped(lambda x: jnp.maximum(x, ridge.min()) ** -0.5))
     equations = divide @ axes.T
 
     own_a = equations @ moments.a @ axes
@@ -80,8 +82,7 @@ def view(prior: Prior, task: Evidence, caution: Array) -> View:
         instrument=expected,
         a=expected + own_share * (own_a - expected),
         own_share=own_share,
-        # Each equation has the noise of the directions that its part of C lies along.
-        noise=prior.noise @ factor**2 / (factor**2).sum(0) / rows,
+        noise=prior.noise / rows,
         spread=prior.spread + novel,
         novel=novel,
         rank=d - (divide**2).sum(0) @ ridge,

@@ -1,4 +1,4 @@
-"""Learning: the calls that make and change a model, the choice of features, and a file a method.
+"""Learning: the calls that make and change a model, and their steps. Start at `intake.py`.
 
 It imports `model`, `runtime`, `logs` and the pure core.
 """

@@ -16,7 +16,7 @@ from gtdella_jax.driver.runtime.batching import PADDING, frozen
 from gtdella_jax.driver.runtime.compiling import compiled
 
 # After the library moves, a call estimates again this many tasks for each that it was given, which
-# keeps pace with the default method's rounds, and at least enough to leave no small library behind.
+# keeps pace with the rounds of `shrinkage`, and at least enough to leave no small library behind.
 _FOR_EACH, _AT_LEAST = 6, 256
 
 

@@ -1,6 +1,6 @@
 """Logged transitions from many tasks, checked once and then read as often as needed.
 
-`logs.read` makes them from files. This folder imports only the pure core.
+`uses/read/` makes them from files. This folder imports only the pure core.
 """
 
 from gtdella_jax.driver.logs.build import from_arrays, from_chunks

@@ -117,7 +117,7 @@ _NOISE_TALLY = NoiseTally(
 )  # fmt: skip
 _TALLY = shrinkage.Tally(
     pool=_under("pool", _POOL), noise=_under("noise", _NOISE_TALLY), score="score d",
-    scatter="scatter d d", precision="precision d d",
+    slope="slope d d", scatter="scatter d d", precision="precision d d",
     unevenness="unevenness d d", offsets="offsets batch d", trust="trust batch",
 )  # fmt: skip
 _SHRINKAGE = {

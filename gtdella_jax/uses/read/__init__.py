@@ -1,4 +1,4 @@
-"""Logs from files, tables and other libraries' layouts. It imports only the rest of `logs`."""
+"""Logs from files, tables and other libraries' layouts."""
 
 from gtdella_jax.uses.read.collect import collect
 from gtdella_jax.uses.read.reader import read_logs
