@@ -75,6 +75,23 @@ def test_a_lucky_action_that_was_barely_tried_is_not_chosen():
     assert gj.control.act(model, 0, np.eye(2)).tolist() == [3, 7]
 
 
+def test_a_few_lucky_rows_do_not_change_the_librarys_policy_but_many_do():
+    rng, room = np.random.default_rng(0), np.arange(200) % 2
+
+    def logs(task, gains, n):
+        rewards = [rng.normal(gain, 1, n) for gain in gains]
+        return [only(a, room[:n], r, task) for a, r in zip((3, 7), rewards, strict=True)]
+
+    tasks = [part for task in range(12) for part in logs(task, rng.normal([0.5, 0], 0.3), 200)]
+    model = gj.control.fit_policy(joined(*tasks), "identity")
+    few = [part for task in range(100, 140) for part in logs(task, (0.4, 0.3), 20)]
+    model = gj.control.adapt_policy(model, joined(*few, *logs(99, (0, 1), 200)))
+    chosen = [gj.control.act(model, task, np.eye(2)).tolist() for task in range(99, 140)]
+    assert chosen == [[7, 7]] + [[3, 3]] * 40
+    values = (gj.predict(model, task, [[1, 0, 3], [1, 0, 7]]) for task in range(100, 140))
+    assert any(np.diff(x) > 0 for x in values)
+
+
 def test_the_commands_value_a_policy_update_it_and_act(run):
     rng = np.random.default_rng(0)
     for name, tasks in (("logs", range(6)), ("more", [1, 11])):
@@ -164,6 +181,28 @@ def test_logs_without_actions_and_models_of_states_are_refused():
         gj.control.fit_policy(logs)
     with pytest.raises(gj.InputError, match="from fit_policy"):
         gj.control.act(gj.fit(logs, "identity"), 0, np.eye(4))
+
+
+@pytest.mark.experiment
+@pytest.mark.long
+def test_a_policy_from_careless_trajectories_has_possible_values_and_balances_the_pole():
+    env = pytest.importorskip("gymnasium").make("CartPole-v1")
+    rng, rows = np.random.default_rng(0), []
+    obs = env.reset(seed=0)[0]
+    for step in range(12_000):
+        action = rng.integers(2) if rng.random() < 0.6 else int(obs[2] + obs[3] / 2 > 0)
+        after, reward, ended, late, _ = env.step(action)
+        rows.append((step // 2000, obs, action, reward, after, ended, late))
+        obs = env.reset()[0] if ended or late else after
+    names = "task", "obs", "action", "reward", "next_obs", "terminated", "truncated"
+    rows = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+    model = gj.control.fit_policy(gj.from_arrays(**rows, gamma=0.99))
+    values = gj.predict(model, rows["task"], np.c_[rows["obs"], rows["action"]])
+    assert np.mean(np.abs(values - 50) > 55) < 0.02
+    obs = env.reset(seed=1)[0]
+    for _ in range(300):
+        obs, _, ended, *_ = env.step(gj.control.act(model, 0, [obs])[0])
+        assert not ended
 
 
 @pytest.mark.experiment

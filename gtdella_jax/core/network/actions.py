@@ -55,7 +55,11 @@ def train(frame: Network, tape: Tape, actions: Array, key: Array) -> Network:
         size, at = given
         ahead, logits = outputs(now.average, at + 1)
         tried = logits >= logits.max(1, keepdims=True) + float(np.log(_TRIED))
-        targets = reward[at] + tape.discount[at] * jnp.where(tried, ahead, -jnp.inf).max(1)
+        # Where the logs go on, the target acts as they do. The best action at every step would feed
+        # each lucky error back in, and values then grow far past what can be earned.
+        best = jnp.where(tried, ahead, -jnp.inf).max(1)
+        logged = jnp.vecdot(jax.nn.softmax(logits), ahead)
+        targets = reward[at] + tape.discount[at] * jnp.where(tape.real[at + 1], logged, best)
         return descent.step(now, jax.grad(loss)(now.weights, at, targets), size, 0, _LAG), None
 
     sizes = descent.STEP_SIZE * (1 + jnp.cos(jnp.linspace(0, np.pi, _STEPS, dtype="f4"))) / 2

@@ -73,7 +73,7 @@ def posterior(prior: Prior, task: Evidence) -> tuple[Estimate, Float[Array, "d d
     mean, basis = parts(prior)
     residual = found.theta - mean - basis @ code
     status = jnp.maximum(
-        flag(seen.rank < len(mean) - 0.5, Status.RANK_DEFICIENT),
+        flag(seen.rank < len(mean), Status.RANK_DEFICIENT),
         flag(~all_finite(residual), Status.NOT_FINITE),
     )
     covariance = jnp.nan_to_num(_covariance(prior, task, seen, belief, inverse))
@@ -145,7 +145,7 @@ def _covariance(prior: Prior, task: Evidence, seen: View, belief: _Belief, inver
     spread = belief.spread + sandwich(prior.loadings[:, : len(belief.code)], belief.code_covariance)
 
     # A lone task that is fitted exactly shows nothing of its noise, which may be all its reward.
-    exact = (prior.tasks < 1.5) & (rows < seen.rank + 0.5)
+    exact = (prior.tasks < 1.5) & (rows <= seen.rank)
     variance = jnp.maximum(belief.variance, exact * task.errors.reward_reward / nonzero(rows))
     noise = (gain * (variance * seen.noise)[None, :]) @ gain.T
     return (1 + hidden) * sandwich(prior.whiten - gain @ seen.a, spread) + noise

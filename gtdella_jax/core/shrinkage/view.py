@@ -58,7 +58,9 @@ def view(prior: Prior, task: Evidence, caution: Array) -> View:
     ridge = nonzero(rounding + eps ** (9 / 16) * seen.astype(c.dtype))
     # A Cholesky factor is quicker, but gave the noise to the wrong equations on real logs.
     eigen = lapack.eigh(c + jnp.diag(ridge))
-    divide = sandwich(eigen.vectors, eigen.mapped(lambda x: jnp.maximum(x, ridge.min()) ** -0.5))
+    divide = sandwich(
+        eigen.vectors, eigen.mapped(lambda x: jnp.maximum(x, ridge.min() / 2) ** -0.5)
+    )
     equations = divide @ axes.T
 
     own_a = equations @ moments.a @ axes
@@ -85,7 +87,7 @@ def view(prior: Prior, task: Evidence, caution: Array) -> View:
         noise=prior.noise / rows,
         spread=prior.spread + novel,
         novel=novel,
-        rank=d - (divide**2).sum(0) @ ridge,
+        rank=jnp.round(d - (divide**2).sum(0) @ ridge),
         floor=floor,
         borrowed=LIBRARY_ROWS * caution,
     )

@@ -62,7 +62,15 @@ def trained(logs: Logs, earlier: Any, seed: int) -> tuple[Network, training.Trai
 
 def for_actions(logs: Logs, paired: Logs, known: np.ndarray, seed: int) -> Network:
     """A network for action values. `paired` has the logs' action as a last column of each state."""
-    given = frame_for(logs, False), known, *padded_steps(list(paired.excerpt.values()))
+    tasks = [
+        rows._replace(
+            next_obs=np.where(
+                np.append(rows.follows[1:], False)[:, None], np.roll(rows.obs, -1, 0), rows.next_obs
+            )
+        )
+        for rows in paired.excerpt.values()
+    ]
+    given = frame_for(logs, False), known, *padded_steps(tasks)
     with serial_blas():
         return dataclasses.replace(jax.device_get(_for_actions(*given, np.uint32(seed % 2**32))))
 

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from gtdella_jax.core.features import FeatureMap, PerAction
-from gtdella_jax.core.numerics import nonzero, precise
+from gtdella_jax.core.numerics import nonzero, precise, square_root
 from gtdella_jax.driver.logs.names import task_id
 from gtdella_jax.driver.model import Model, on_model
 from gtdella_jax.driver.model.columns import Columns
@@ -36,9 +36,10 @@ _POOLS: weakref.WeakKeyDictionary[Model, tuple] = weakref.WeakKeyDictionary()
 
 
 class Guide(NamedTuple):
-    """For each action: its weights, their covariance, and C⁻¹ for the task and for the library."""
+    """For each action: the task's and the library's weights, the task's covariance, and each C⁻¹."""
 
     theta: Any
+    shared: Any
     covariance: Any
     own: Any
     pooled: Any
@@ -98,9 +99,11 @@ def guide(model: Model, name: str, allow_new: bool = False) -> Guide:
     pooled, rows = _pool(model)
     own = _blocks(model.tasks[name].moments.sum_c, len(actions)) if name in model.tasks else 0
     own = own + min(_LIBRARY_ROWS * model.d / rows, 1) * pooled
-    doubt = 0 * pooled if found.covariance is None else _blocks(found.covariance, len(actions))
-    theta = found.theta.reshape(len(actions), -1)
-    return Guide(theta, doubt, _inverse(own), _inverse(pooled))
+    doubt = np.zeros((model.d, model.d)) if found.covariance is None else found.covariance
+    doubt = doubt.reshape(pooled.shape[:2] * 2)
+    shared = model.common.newcomer if model.has_prior else found
+    weights = [x.theta.reshape(len(actions), -1) for x in (found, shared)]
+    return Guide(weights[0], weights[1], doubt, _inverse(own), _inverse(pooled))
 
 
 def known_actions(model: Model) -> np.ndarray:
@@ -156,6 +159,15 @@ def best(shared: tuple[FeatureMap, Guide], states: Array) -> Array:
 
     own, pooled = (1 / nonzero(form(x)) for x in (guide.own, guide.pooled))
     rarity = jnp.maximum(1 - own / (_RARE * own.max(1, keepdims=True)), 0)
-    values = phi @ guide.theta.T - _CAUTION * rarity * jnp.sqrt(form(guide.covariance))
+    moments = jnp.einsum("ni,aibj,nj->nab", phi, guide.covariance, phi)
+    doubt = jnp.maximum(jnp.diagonal(moments, 0, 1, 2), 0)
     barred = (rarity > 0) & (pooled < _FEWEST_TRIES)
-    return jnp.where(barred, -jnp.inf, values).argmax(1)
+    values, shared_values = (
+        jnp.where(barred, -jnp.inf, phi @ theta.T - _CAUTION * rarity * jnp.sqrt(doubt))
+        for theta in (guide.theta, guide.shared)
+    )
+    # A task leaves the library's action only for a gain beyond its values' noise.
+    usual = shared_values.argmax(1)[:, None] == jnp.arange(len(guide.theta))[None]
+    alike = (usual[:, None] * moments).sum(2)
+    noise = square_root(doubt + (usual * doubt).sum(1, keepdims=True) - 2 * alike)
+    return (values - _CAUTION * noise * ~usual).argmax(1)

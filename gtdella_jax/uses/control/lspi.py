@@ -6,7 +6,7 @@ The model is of action values: its observations are the state's columns and then
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -62,7 +62,12 @@ def fit_policy(
     # The first policy takes any of the task's logged actions, at random.
     chosen = {name: rng.permutation(own.obs[:, -1]) for name, own in rows.items()}
     model = _iterate(
-        paired, rows, chosen, lambda x: learn.fit(x, PerAction(fixed, actions), **settings), rounds
+        paired,
+        fixed,
+        rows,
+        chosen,
+        lambda x: learn.fit(x, PerAction(fixed, actions), **settings),
+        rounds,
     )
     return _keeping(
         model, frozen(rows), {name: (x.visit,) for name, x in paired.census.tasks.items()}
@@ -126,7 +131,9 @@ def adapt_policy(
         for x in names
     }
     with warnings.catch_warnings(action="ignore", category=Notice):
-        adapted = _iterate(paired, rows, chosen, evaluate, rounds)
+        adapted = _iterate(
+            paired, cast(PerAction, model.features).rest, rows, chosen, evaluate, rounds
+        )
     if replace:
         warn_of_dropped(model, names, 0)
     visits = {
@@ -167,6 +174,7 @@ def with_actions(logs: Logs) -> tuple[Logs, np.ndarray]:
 
 def _iterate(
     like: Logs,
+    features: FeatureMap,
     rows: Mapping[str, Rows],
     chosen: dict[str, np.ndarray],
     evaluate: Callable[[Logs], Model],
@@ -177,15 +185,20 @@ def _iterate(
     whole, counts = concatenate(list(rows.values())), np.array([len(x.obs) for x in rows.values()])
     gammas = np.array([like.census.tasks[name].gamma for name in rows])
     following, changed = np.concatenate([chosen[name] for name in rows]), 1.0
+    # On a network's features, the best action at every step makes the equations nearly singular.
+    # So wherever the logs show the next action, that one is taken, and only the first is chosen.
+    as_logged = np.append(whole.follows[1:], False) & isinstance(features, Network)
+    as_logged[np.cumsum(counts) - 1] = False
     for _ in range(rounds):
-        after = np.column_stack([whole.next_obs[:, :-1], following])
+        taken = np.where(as_logged, np.roll(whole.obs[:, -1], -1), following)
+        after = np.column_stack([whole.next_obs[:, :-1], taken])
         chunk = Chunk(list(rows), gammas, counts, whole._replace(next_obs=after), None)
         model = evaluate(like.remade(lambda x=chunk: iter([x])))  # type: ignore[misc]
         with model.compute.scope():
             best = np.concatenate(
                 [greedy(model, x, own.next_obs[:, :-1]) for x, own in rows.items()]
             )
-        following, before, changed = best, changed, np.mean(best != following)
+        following, before, changed = best, changed, np.mean((best != following) & ~as_logged)
         if changed < _SETTLED or before <= changed < _CYCLING:
             break
     return model
