@@ -80,6 +80,7 @@ def test_a_model_begun_on_a_fixed_map_grows_into_a_network(brief):
     assert [x.rows for x in gj.summary(grown)] == [299] * 8
 
 
+@pytest.mark.slow
 def test_a_fixed_default_learns_wider_ranges_and_new_words(rows):
     rows = rows.assign(
         obs_0=rows.obs_0 + 9 * (rows.task > 1), obs_1=np.array([*"aabbccdd"])[rows.task]
@@ -92,6 +93,7 @@ def test_a_fixed_default_learns_wider_ranges_and_new_words(rows):
     assert_allclose(found, gj.predict(gj.fit(logs(rows)), 7, asked), rtol=0.03)
 
 
+@pytest.mark.slow
 def test_the_memory_is_bounded_and_the_rows_that_left_it_still_count(brief, rows, monkeypatch):
     monkeypatch.setattr(memories, "capacity", lambda columns: 600)
     monkeypatch.setattr(memories, "TASKS", 6)

@@ -141,11 +141,10 @@ class Learner(abc.ABC):
 
     def states(self, obs: Any) -> Array:
         """As an array of floats."""
-        if jnp.shape(obs)[-1:] != (self.obs_size,):
-            raise SettingError(
-                f"states must have {self.obs_size} columns, not shape {jnp.shape(obs)}"
-            )
-        return jnp.asarray(obs, float)
+        obs = jnp.asarray(obs, float)
+        if obs.shape[-1:] != (self.obs_size,):
+            raise SettingError(f"states must have {self.obs_size} columns, not shape {obs.shape}")
+        return obs
 
 
 def each_task(

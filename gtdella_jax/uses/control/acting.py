@@ -36,7 +36,7 @@ _POOLS: weakref.WeakKeyDictionary[Model, tuple] = weakref.WeakKeyDictionary()
 
 
 class Guide(NamedTuple):
-    """For each action: the task's and the library's weights, the task's covariance, and each C⁻¹."""
+    """For each action: the task's and the library's weights and C⁻¹, and the task's covariance."""
 
     theta: Any
     shared: Any
