@@ -1,0 +1,149 @@
+"""One contract for every learner, then what sets them apart."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose
+
+from gtdella_jax import td
+from gtdella_jax.core.numerics import take
+from gtdella_jax.core.td.learners import LEARNERS
+from gtdella_jax.envs import finite
+from tests.reference import assert_trees_close, random_rows
+
+pytestmark = pytest.mark.usefixtures("x64")
+TRACED = ["td", "tdc", "tdrc", "emphatic"]
+
+
+@pytest.fixture(params=LEARNERS)
+def make(request):
+    return LEARNERS[request.param]
+
+
+def final(learner, rows, start=None):
+    start = jnp.zeros(rows.phi.shape[-1]) if start is None else start
+    return learner.run(learner.init(start), rows).theta
+
+
+def episodes(n=30):
+    rng = np.random.default_rng(0)
+    phi, reward, next_phi, discount = random_rows(rng, n)
+    follows = np.roll(discount > 0, 1) & (np.arange(n) % 10 > 0)
+    return td.transitions(phi, reward, next_phi, discount, ratio=2 * rng.random(n), follows=follows)
+
+
+def drawn(mdp, runs, rows):
+    paths = jax.vmap(lambda key: finite.sample(key, mdp, rows))(
+        jax.random.split(jax.random.key(1), runs)
+    )
+    discount = mdp.gamma * ~paths.terminated
+    data = td.transitions(
+        paths.obs, paths.reward, paths.next_obs, discount, ratio=paths.ratio, follows=paths.follows
+    )
+    same = td.exact_moments(*finite.expectations(mdp)), mdp.theta
+    return data, *jax.tree.map(lambda x: jnp.broadcast_to(x, (runs, *x.shape)), same)
+
+
+@pytest.mark.parametrize(
+    "step_size", [0.1, optax.linear_schedule(0.2, 0.05, 100), optax.adam(0.01)]
+)
+def test_it_reaches_2_with_any_kind_of_step_size(make, step_size):
+    one = jnp.ones((3000, 1))
+    assert_allclose(final(make(step_size), td.transitions(one, 1.0, one, 0.5)), 2, atol=0.02)
+
+
+def test_it_stays_at_a_start_that_is_right(make):
+    phi, _, next_phi, discount = random_rows(np.random.default_rng(0), 50)
+    start = jnp.arange(4.0)
+    rows = td.transitions(phi, (phi - discount[:, None] * next_phi) @ start, next_phi, discount)
+    assert_allclose(final(make(0.01), rows, start), start, atol=1e-12)
+
+
+def test_padding_and_chunks_change_nothing(make):
+    rows, learner = episodes(), make(optax.adam(0.01))
+    mask = np.arange(33) % 11 != 4
+    padded = take(rows, np.cumsum(mask) - 1)._replace(mask=jnp.asarray(mask))
+    padded = padded._replace(phi=jnp.where(mask[:, None], padded.phi, jnp.nan))
+    state = learner.run(learner.init(jnp.zeros(4)), take(padded, np.s_[:13]))
+    assert_allclose(learner.run(state, take(padded, np.s_[13:])).theta, final(learner, rows))
+
+
+def test_it_vmaps_over_step_sizes_and_keeps_float32(make):
+    rows = jax.tree.map(lambda x: x.astype("float32") if x.dtype == float else x, episodes())
+    sizes, start = jnp.array([0.01, 0.03], "float32"), jnp.zeros(4, "float32")
+    thetas = jax.jit(jax.vmap(lambda size: final(make(size), rows, start)))(sizes)
+    assert thetas.dtype == "float32"
+    assert_allclose(thetas[1], final(make(0.03), episodes()), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", TRACED)
+def test_traces_follow_the_textbook_and_stop_at_an_episodes_end(name):
+    rows, lam = episodes(), 0.7
+    theta, h, z = np.zeros((3, 4))
+    f, last_gamma, last_rho = 0, 0, 0
+    for phi, r, after, gamma, rho, follows in zip(*map(np.asarray, rows[:6]), strict=True):
+        delta, last_gamma = r + gamma * after @ theta - phi @ theta, last_gamma * follows
+        f = last_gamma * last_rho * f + 1
+        z = rho * (last_gamma * lam * z + (lam + (1 - lam) * f if name == "emphatic" else 1) * phi)
+        theta = theta + 0.02 * (delta * z - gamma * (1 - lam) * (z @ h) * after)
+        if name in ("tdc", "tdrc"):
+            h = h + 0.02 * (delta * z - (h @ phi) * phi - (name == "tdrc") * h)
+        last_gamma, last_rho = gamma, rho
+    assert_allclose(final(LEARNERS[name](0.02, trace_decay=lam), rows), theta)
+
+
+def test_gtd0_is_the_solver_that_fit_uses():
+    expected = td.gtd0.run(td.gtd0.init(jnp.zeros(4)), episodes(), 0.02, 0.3).theta
+    assert_allclose(final(td.learners.gtd0(0.02, 0.3), episodes()), expected)
+
+
+@pytest.mark.parametrize(
+    ("features", "name", "power", "expected"),
+    [
+        ("tabular", "gtd2", 5, 0.0988),
+        ("tabular", "tdc", 4, 0.0786),
+        ("tabular", "td", 5, 0.0640),
+        ("tabular", "tdrc", 5, 0.0667),
+        ("inverted", "gtd2", 3, 0.0892),
+        ("inverted", "tdc", 3, 0.0736),
+        ("inverted", "td", 3, 0.0732),
+        ("inverted", "tdrc", 3, 0.0701),
+    ],
+)
+def test_the_random_walks_reference_values(features, name, power, expected):
+    rows, truth, start = drawn(finite.random_walk(features), 200, 3000)
+    learner, truth = LEARNERS[name](2.0**-power), take(truth, 0)
+
+    def curve(own):
+        def step(state, row):
+            state, _ = learner.step(state, row)
+            return state, state.theta
+
+        thetas = jax.lax.scan(step, learner.init(start[0]), own)[1][::100]
+        return jax.vmap(td.mspbe, (0, None))(thetas, truth) ** 0.5
+
+    assert td.mspbe(start[0], truth) ** 0.5 == pytest.approx(0.240370, abs=1e-6)
+    assert jax.jit(jax.vmap(curve))(rows).mean() == pytest.approx(expected, abs=0.002)
+
+
+@pytest.mark.parametrize("name", ["td", "gtd0", "gtd2", "tdc", "tdrc"])
+def test_on_baird_td_diverges_and_the_gradient_methods_converge(name):
+    rows, truth, start = take(drawn(finite.baird(), 1, 20_000), 0)
+    assert td.mspbe(start, truth) ** 0.5 == pytest.approx(8.221408, abs=1e-6)
+    error = td.mspbe(final(LEARNERS[name](0.005), rows, start), truth) ** 0.5
+    assert error > 1e6 if name == "td" else error < 0.05
+
+
+def test_the_mspbe_is_the_projected_error_and_descent_minimises_it():
+    mdp = finite.random_walk("dependent")
+    truth, theta = td.exact_moments(*finite.expectations(mdp)), jnp.array([1.0, -2, 0.5])
+    phi, weights = np.asarray(mdp.features), np.array([1, 2, 3, 2, 1]) / 9
+    values = phi @ theta
+    backed_up = 0.4 * np.r_[-1, values[:-1]] + 0.6 * np.r_[values[1:], 1]
+    root = weights**0.5
+    projected = phi @ np.linalg.lstsq(root[:, None] * phi, root * backed_up)[0]
+    assert_allclose(td.mspbe(theta, truth), weights @ (projected - values) ** 2)
+    found = td.solve_descent(truth, optax.lbfgs(), objective=td.mspbe)
+    assert_trees_close(found.theta, td.solve_exact(truth).theta, 1e-6)
