@@ -104,9 +104,14 @@ def untrained(features: FeatureMap) -> FeatureMap | str:
     return features
 
 
+def names_network(features: object) -> bool:
+    """Whether a user asked by name for a network, which is then still to be trained."""
+    return isinstance(features, str) and features.strip().lower() == "network"
+
+
 def is_network(features: object) -> bool:
     """Whether what a user asked for is a network, trained or not."""
-    return isinstance(features, Network) or str(features).strip().lower() == "network"
+    return isinstance(features, Network) or names_network(features)
 
 
 def is_tabular(features: FeatureMap) -> bool:

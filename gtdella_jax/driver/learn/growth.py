@@ -20,7 +20,7 @@ from gtdella_jax.core.numerics import take
 from gtdella_jax.driver.learn import estimates, libraries, teamwork, training
 from gtdella_jax.driver.learn.describing import relearned
 from gtdella_jax.driver.learn.drift import fading_rate
-from gtdella_jax.driver.learn.features import choose, is_network, is_tabular
+from gtdella_jax.driver.learn.features import choose, is_tabular, names_network
 from gtdella_jax.driver.learn.lesson import Lesson
 from gtdella_jax.driver.learn.passes import fold
 from gtdella_jax.driver.logs import Logs, Rows, parts
@@ -36,7 +36,7 @@ from gtdella_jax.driver.runtime.batching import PADDING, in_runs
 
 def first_model(logs: Logs, features: Any, method: Method, like: Any, seed: int) -> Model:
     """A model of no tasks, with the features that were asked for, or else those that suit."""
-    named = is_network(features) and not isinstance(features, Network)
+    named = names_network(features)
     default = isinstance(method, Shrinkage)
     grows = named or (features is None and default and not like[1])
     # Hosts that all have the same logs have nothing to tell each other about them.

@@ -14,7 +14,7 @@ from gtdella_jax.core.network import actions, framing, training
 from gtdella_jax.core.network.tape import Tape, laid_out, ordinary
 from gtdella_jax.core.numerics import take
 from gtdella_jax.core.td import Steps
-from gtdella_jax.driver.learn.features import choose, is_network, require_levels
+from gtdella_jax.driver.learn.features import choose, names_network, require_levels
 from gtdella_jax.driver.logs import Logs, Rows
 from gtdella_jax.driver.logs.excerpt import TASKS, capacity
 from gtdella_jax.driver.logs.returns import onward
@@ -64,9 +64,7 @@ def for_actions(logs: Logs, paired: Logs, known: np.ndarray, seed: int) -> Netwo
     """A network for action values. `paired` has the logs' action as a last column of each state."""
     tasks = [
         rows._replace(
-            next_obs=np.where(
-                np.append(rows.follows[1:], False)[:, None], np.roll(rows.obs, -1, 0), rows.next_obs
-            )
+            next_obs=np.where(rows.goes_on[:, None], np.roll(rows.obs, -1, 0), rows.next_obs)
         )
         for rows in paired.excerpt.values()
     ]
@@ -77,8 +75,7 @@ def for_actions(logs: Logs, paired: Logs, known: np.ndarray, seed: int) -> Netwo
 
 def features_for(asked: Any, logs: Logs) -> FeatureMap:
     """`choose`, or for the name "network" one that is trained once."""
-    named = is_network(asked) and not isinstance(asked, Network)
-    return trained(logs, None, 0)[0] if named else choose(asked, logs)
+    return trained(logs, None, 0)[0] if names_network(asked) else choose(asked, logs)
 
 
 def padded_steps(tasks: Sequence[Rows]) -> tuple[Steps, np.ndarray, np.ndarray]:

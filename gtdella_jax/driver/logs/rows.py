@@ -22,6 +22,11 @@ class Rows(NamedTuple):
     follows: np.ndarray
     time: np.ndarray | None
 
+    @property
+    def goes_on(self) -> np.ndarray:
+        """Whether the next row continues each row's trajectory."""
+        return np.append(self.follows[1:], False)
+
 
 class Chunk(NamedTuple):
     """Rows grouped by task: the first `counts[0]` are from `tasks[0]`, and so on."""

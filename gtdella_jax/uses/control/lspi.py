@@ -13,7 +13,7 @@ import numpy as np
 from gtdella_jax.core.features import FeatureMap, Network, PerAction
 from gtdella_jax.driver import learn
 from gtdella_jax.driver.learn import vetting
-from gtdella_jax.driver.learn.features import choose, is_network, is_tabular
+from gtdella_jax.driver.learn.features import choose, is_tabular, names_network
 from gtdella_jax.driver.learn.notices import warn_of_dropped
 from gtdella_jax.driver.learn.repeats import without_repeats
 from gtdella_jax.driver.learn.training import for_actions
@@ -52,7 +52,7 @@ def fit_policy(
     """
     paired, actions = with_actions(logs)
     with Compute(settings.get("device")).scope():
-        learns = is_network(features) and not isinstance(features, Network)
+        learns = names_network(features)
         if not learns:
             fixed = choose(features, logs)
             learns = features is None and logs.rows >= _ROWS_FOR_A_NETWORK and not is_tabular(fixed)
@@ -187,7 +187,7 @@ def _iterate(
     following, changed = np.concatenate([chosen[name] for name in rows]), 1.0
     # On a network's features, the best action at every step makes the equations nearly singular.
     # So wherever the logs show the next action, that one is taken, and only the first is chosen.
-    as_logged = np.append(whole.follows[1:], False) & isinstance(features, Network)
+    as_logged = whole.goes_on & isinstance(features, Network)
     as_logged[np.cumsum(counts) - 1] = False
     for _ in range(rounds):
         taken = np.where(as_logged, np.roll(whole.obs[:, -1], -1), following)
