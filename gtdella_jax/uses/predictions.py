@@ -18,6 +18,7 @@ from gtdella_jax.driver.model.query import (
     ended_in_words,
     estimate_of,
     intervals,
+    untried_at,
     values_at,
     warn_of_ids,
     warn_of_strange,
@@ -87,6 +88,8 @@ class Predictions:
 
         self._model, self._task, self._level, self._allow_new = model, task, level, allow_new
         self._columns = self._inputs()
+        if model.target:
+            self.results = [*self.results, "untried_steps"]
         reading = model.columns.reading
         self._heading, *names = columns(model)
         self._names = names[: len(self._columns.ranges)]
@@ -134,7 +137,7 @@ class Predictions:
         warn_of_strange(self.unseen)
 
     def _inputs(self) -> Columns:
-        return self._model.columns
+        return self._model.inputs
 
     def _table(self, sheet: "Sheet") -> _Table:
         spelling = matching.Spelling({j: {} for j, x in enumerate(self._columns.labels) if x})
@@ -178,7 +181,10 @@ class Predictions:
         return checked
 
     def _values(self, tasks: Owners, states: np.ndarray) -> tuple:
-        if not self._model.has_prior:
-            return (values_at(self._model, tasks, states, self._allow_new),)
-        of_value, of_return = intervals(self._model, tasks, states, self._level, self._allow_new)
-        return *of_value, of_return.low, of_return.high
+        model, allow_new = self._model, self._allow_new
+        untried = [untried_at(model, tasks, states)] if model.target else []
+        if not model.has_prior:
+            blank = np.full(len(states), np.nan)
+            return values_at(model, tasks, states, allow_new), *[blank] * 4, *untried
+        of_value, of_return = intervals(model, tasks, states, self._level, allow_new)
+        return *of_value, of_return.low, of_return.high, *untried

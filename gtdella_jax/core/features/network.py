@@ -1,7 +1,7 @@
 """Learned features: one small network that all the tasks share."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,10 @@ from jaxtyping import Array, Float
 from gtdella_jax.core.features.base import FeatureMap, as_parameter
 from gtdella_jax.core.features.discrete import indicators
 from gtdella_jax.core.numerics import sin_cos
+
+LAYERS = ("frequencies", "loudness", "first", "second", "head")
+# Of a typical row's: no row counts as surer than this, for the variances are learned too.
+_LEAST_SPREAD = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,8 @@ class Network(FeatureMap):
     """
 
     name = "network"
+    # A row counts in a task's solve by this power of 1 / spread.
+    weighting: ClassVar[int] = 0
     levels: Any
     low: Any
     high: Any
@@ -126,3 +132,37 @@ class Network(FeatureMap):
 
 
 Network.parameters = tuple(field.name for field in fields(Network) if field.name != "paired")
+
+
+@dataclass(frozen=True, eq=False)
+class Committee(Network):
+    """The mean of a few networks, each of which was trained without its own part of the rows.
+
+    The `LAYERS` have a leading axis of members. `spread` is the variance of one step's TD error.
+    """
+
+    name = "committee"
+    weighting = 1
+
+    def outputs(self, inputs: Array, precision: str = "highest") -> tuple[Array, Array]:
+        phi, log_spread = self.each(inputs, precision)
+        return phi.mean(0), jnp.log(jnp.exp(log_spread).mean(0) + _LEAST_SPREAD)
+
+    def each(self, inputs: Array, precision: str = "highest") -> tuple[Array, Array]:
+        """Every member's `outputs`."""
+
+        def one(layers: dict) -> tuple[Array, Array]:
+            return Network.outputs(replace(self, **layers), inputs, precision)
+
+        return jax.vmap(one)({name: jnp.asarray(getattr(self, name)) for name in LAYERS})
+
+    def departures(self, obs: Float[Array, "rows obs_dim"]) -> Float[Array, "members rows d"]:
+        """How each member's φ differs from the mean, scaled so that squares sum to a variance.
+
+        That is the jackknife's variance, for each member lacks one part of the rows.
+        """
+        phi, _ = self.each(self.standardised(obs))
+        return (phi - phi.mean(0, keepdims=True)) * (1 - 1 / len(phi)) ** 0.5
+
+    def __str__(self) -> str:
+        return Network.name

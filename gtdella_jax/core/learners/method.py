@@ -7,6 +7,7 @@ on any number, a batch at a time.
 import abc
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+import jax.numpy as jnp
 from jax import Array
 
 from gtdella_jax.core import td
@@ -29,6 +30,7 @@ class Run(NamedTuple):
         rows: The transitions, weighted as they have faded by the run's end.
         kept: What is left by then of the weight of the rows before them.
         features: The map. `spread` and `gram` are what it gives at the rows' states.
+        onward: Whether `sum_phi` is to be that of the successors, which have the policy's actions.
     """
 
     rows: td.Transitions
@@ -36,6 +38,7 @@ class Run(NamedTuple):
     features: Any = None
     spread: Any = 1.0
     gram: Array | None = None
+    onward: bool = False
 
     def added(self, earlier: S, sums: S) -> S:
         """The earlier rows' sums, faded, with this run's."""
@@ -87,6 +90,9 @@ class Method(abc.ABC):
         """The task with these rows counted."""
         sums = td.moments(run.rows)
         sums = sums if run.gram is None else sums._replace(sum_c=run.gram)
+        if run.onward:
+            after = jnp.where(run.rows.mask[:, None], run.rows.next_phi, 0)
+            sums = sums._replace(sum_phi=(run.rows.counts[:, None] * after).sum(0))
         return task._replace(moments=run.added(task.moments, sums))
 
     @staticmethod

@@ -13,7 +13,6 @@ from jax import Array
 from gtdella_jax.core.features import Network
 from gtdella_jax.core.network import descent, framing, weights
 from gtdella_jax.core.network.tape import Tape
-from gtdella_jax.core.numerics import nonzero
 
 _STEPS, _BATCH, _RANK = 8000, 256, 8
 # The targets' weights follow over about this many steps, so values travel 400 transitions in all.
@@ -25,12 +24,8 @@ _TRIED = 0.1
 def train(frame: Network, tape: Tape, actions: Array, key: Array) -> Network:
     """A network for the states of a tape whose last column is one of these `actions`."""
     taken = (tape.obs[:, -1:] == actions[None]).astype(jnp.float32)
-    frame, tape, _ = framing.framed(frame, tape._replace(obs=tape.obs[:, :-1]), framing.Hosts())
-    # Values then have a size near 1, if the rewards' changes persist for about a horizon.
-    reward = tape.reward / nonzero(
-        jnp.sqrt(tape.mean(tape.reward**2) / nonzero(tape.mean(1 - tape.discount)))
-    )
-    counts, (for_steps, *keys) = jnp.cumsum(tape.real), jax.random.split(key, 4)
+    frame, tape, _ = framing.stepwise(frame, tape._replace(obs=tape.obs[:, :-1]))
+    for_steps, *keys = jax.random.split(key, 4)
     start = weights.start(frame, keys[0]) | {
         "embeddings": 0.1 * jax.random.normal(keys[1], (len(tape.starts), _RANK), "f4"),
         "heads": 0.1
@@ -59,11 +54,10 @@ def train(frame: Network, tape: Tape, actions: Array, key: Array) -> Network:
         # each lucky error back in, and values then grow far past what can be earned.
         best = jnp.where(tried, ahead, -jnp.inf).max(1)
         logged = jnp.vecdot(jax.nn.softmax(logits), ahead)
-        targets = reward[at] + tape.discount[at] * jnp.where(tape.real[at + 1], logged, best)
+        targets = tape.reward[at] + tape.discount[at] * jnp.where(tape.real[at + 1], logged, best)
         return descent.step(now, jax.grad(loss)(now.weights, at, targets), size, 0, _LAG), None
 
     sizes = descent.STEP_SIZE * (1 + jnp.cos(jnp.linspace(0, np.pi, _STEPS, dtype="f4"))) / 2
-    drawn = jax.random.randint(for_steps, (_STEPS, _BATCH), 0, counts[-1], jnp.int32)
-    places = jnp.flatnonzero(tape.real, size=len(counts))[drawn]
+    places = tape.among().drawn(jax.random.uniform(for_steps, (_STEPS, _BATCH), jnp.float32))
     found, _ = jax.lax.scan(step, descent.init(start), (sizes, places))
     return weights.network(frame, found.average)

@@ -31,6 +31,11 @@ def init(weights: Weights) -> Descent:
     return Descent(weights, weights, _OPTIMIZER.init(weights), jnp.float32(0))
 
 
+def flushed(now: Descent) -> Descent:
+    """Without tiny weights. A prior shrinks unused ones to subnormals, which slow a CPU tenfold."""
+    return now._replace(weights=jax.tree.map(lambda x: x * (jnp.abs(x) > 1e-7), now.weights))
+
+
 def step(now: Descent, slopes: Weights, size: Any, decay: Any, lag: int = 50) -> Descent:
     """Down these slopes, with weight decay on the matrices. The average spans `lag` steps."""
     changes, optimizer = _OPTIMIZER.update(slopes, now.optimizer, now.weights)

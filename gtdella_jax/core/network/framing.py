@@ -117,6 +117,16 @@ def framed(frame: Network, tape: Tape, hosts: Hosts) -> tuple[Network, Tape, Uni
     )
 
 
+def stepwise(frame: Network, tape: Tape) -> tuple[Network, Tape, Units]:
+    """`framed`, for training on one step at a time, where no returns give the values' size.
+
+    They have a size near 1 if the rewards' changes persist for about a horizon.
+    """
+    frame, tape, (level, scale) = framed(frame, tape, Hosts())
+    size = nonzero(jnp.sqrt(tape.mean(tape.reward**2) / nonzero(tape.mean(1 - tape.discount))))
+    return frame, tape._replace(reward=tape.reward / size), Units(level, scale * size)
+
+
 def _telling(states: Array, returns: Array, hosts: Hosts) -> Array:
     """The `_WAVED` columns whose quantiles explain most of the returns."""
     if states.shape[1] <= _WAVED:

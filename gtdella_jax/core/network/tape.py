@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from gtdella_jax.core.numerics import nonzero
 from gtdella_jax.core.td.data import Steps
 
 # Traces start afresh in each block. At λγ = 0.8 they have lost all but 0.1% by its end.
@@ -29,6 +30,17 @@ class Blocks(NamedTuple):
     ratio: Any
     weight: Any
     ages: Any
+
+
+class Places(NamedTuple):
+    """Some of a tape's steps, which are the first `count` of these."""
+
+    steps: Array
+    count: Array
+
+    def drawn(self, uniform: Array) -> Array:
+        """One for each number in [0, 1)."""
+        return self.steps[(uniform * self.count.astype(uniform.dtype)).astype(jnp.int32)]
 
 
 class Tape(NamedTuple):
@@ -57,6 +69,11 @@ class Tape(NamedTuple):
             weights.sum(), 1
         )
 
+    def among(self, wanted: Any = True) -> Places:
+        """The transitions that are `wanted`, or all if none is."""
+        chosen = self.real & (wanted | ~(self.real & wanted).any())
+        return Places(jnp.flatnonzero(chosen, size=len(chosen)), chosen.sum())
+
     def errors(self, values: Array) -> Array:
         """Each step's TD error, times its ratio."""
         return self.ratio * (self.reward + self.discount * jnp.roll(values, -1) - values)
@@ -83,6 +100,17 @@ class Tape(NamedTuple):
         """The share of each step's return that comes from logged rewards, and not from values."""
         kept = jnp.minimum(self.ratio, 1)
         return self.onward(kept * (1 - self.discount), kept)
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        """No value lies beyond those of the worst and the best row, each repeated for ever."""
+        repeated = jnp.where(self.real, self.reward / (1 - self.discount), jnp.nan)
+        return jnp.fmin(jnp.nanmin(repeated), 0), jnp.fmax(jnp.nanmax(repeated), 0)
+
+    @property
+    def horizon(self) -> Array:
+        """How far ahead a policy's values look, if its episodes last up to four times the logs'."""
+        return 1 / jnp.maximum(1 - self.discount.max(), nonzero(self.mean(1 - self.discount)) / 4)
 
     def blocks(self, firsts: Array, low: Array, high: Array) -> Blocks:
         """The blocks from these steps on, blank outside [low, high)."""

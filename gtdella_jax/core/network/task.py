@@ -74,10 +74,11 @@ def add_rows(network: Network, state: State, rows: td.Transitions, spread: Array
     follows = linked(rows).follows
     rows = rows._replace(follows=follows.at[0].max(starts_from(rows.phi[0], state.awaited)))
     (rows, trace), ages = traced(network, rows, state.trace), td.ages(rows)
+    weight = spread**-network.weighting
 
     def at_rate(rate: Array, earlier: Sums) -> Sums:
         earlier = td.decay(earlier, jnp.exp(-rate * rows.mask.sum(dtype=rate.dtype)))
-        return td.merge(earlier, sums(rows, jnp.exp(-rate * ages), spread))
+        return td.merge(earlier, sums(rows, weight * jnp.exp(-rate * ages), spread))
 
     last = len(ages) - 1 - rows.mask[::-1].argmax()
     rates = jnp.asarray(network.rates, trace.dtype)

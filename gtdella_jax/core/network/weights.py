@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from gtdella_jax.core.features import Network
+from gtdella_jax.core.features.network import LAYERS
 
 Weights = dict[str, Any]
 
@@ -46,6 +47,18 @@ def start(frame: Network, key: Array, step_noise: Any = 0.2) -> Weights:
         "usual": jnp.log(jnp.array([jnp.clip(step_noise, 1e-3, 1) ** 2, 12])) / _PACE,
     }
     return {name: jnp.asarray(value, jnp.float32) for name, value in found.items()}
+
+
+def layers(frame: Network, key: Array, outputs: int) -> Weights:
+    """Only the random layers, with a head of this many outputs."""
+    found = start(frame, key)
+    return {name: found[name] for name in LAYERS} | {"head": found["head"][:, :outputs] / 3}
+
+
+def plain(frame: Network, weights: Weights) -> Network:
+    """`frame` with these `layers`, and every path open."""
+    found = {name: weights[name] for name in LAYERS} | {"loudness": _PACE * weights["loudness"]}
+    return dataclasses.replace(frame, **found, gains=np.ones(2))
 
 
 def freest(frame: Network, key: Array, step_noise: Any) -> Weights:

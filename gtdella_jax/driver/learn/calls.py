@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import numbers
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from gtdella_jax.core.features import FeatureMap
@@ -14,10 +14,12 @@ from gtdella_jax.core.numerics import equal
 from gtdella_jax.driver.learn.features import is_network
 from gtdella_jax.driver.learn.growth import first_model
 from gtdella_jax.driver.learn.intake import Request, take_in
+from gtdella_jax.driver.learn.targets import target_for
 from gtdella_jax.driver.logs import Logs, require_logs
 from gtdella_jax.driver.model.descriptors import Descriptors
 from gtdella_jax.driver.model.memory import merged
 from gtdella_jax.driver.model.model import Model, on_model
+from gtdella_jax.driver.model.target import Policy
 from gtdella_jax.driver.runtime import hosts, progress
 from gtdella_jax.driver.runtime.compute import Compute
 from gtdella_jax.driver.runtime.progress import Monitor
@@ -31,6 +33,7 @@ def fit(
     features: FeatureMap | Callable | str | None = None,
     *,
     method: str = "shrinkage",
+    policy: Policy | str | Sequence[str] | None = None,
     descriptors: Any = None,
     seed: int = 0,
     trace_decay: float = 0.0,
@@ -52,6 +55,9 @@ def fit(
             the columns. The default and "network" go on learning in `update`.
         method: "shrinkage", "paper" or "batch". The first has no settings, the second is equations
             4 and 5 in order of arrival, and the third is alternation on equation 3.
+        policy: The policy to value in place of the logged one, from logs with an `action`. It is a
+            function of one task's id and its states [n, obs_dim] that gives their actions, which
+            may be random. Or it names the last observation columns, if those hold its actions.
         descriptors: What is known of each task besides its rows, as for `describe`.
         seed: For training a network. The same seed gives the same model.
         trace_decay: The λ of LSTD(λ) on fixed features. Higher leans more on the rewards that
@@ -80,6 +86,8 @@ def fit(
         raise SettingError("a network learns its own trace_decay; leave that setting out")
     if across_hosts and descriptors is not None:
         raise SettingError("a fit across hosts takes no descriptors; describe the joined model")
+    if across_hosts and policy is not None:
+        raise SettingError("a policy is valued on one host; fit it without across_hosts")
     described = Descriptors().including({} if descriptors is None else descriptors)
     if described.table and not described.table.keys() & logs.census.tasks.keys():
         raise InputError(
@@ -90,7 +98,8 @@ def fit(
     with compute.scope(), _running(monitor, across_hosts):
         progress.depends_on(logs.census.digest, seed)
         hosts.require_same((method, seed, features if isinstance(features, str | None) else "map"))
-        model = first_model(logs, features, how, (compute, float(trace_decay)), int(seed))
+        target = None if policy is None else target_for(logs, policy)
+        model = first_model(logs, features, how, (compute, float(trace_decay)), int(seed), target)
         return take_in(dataclasses.replace(model, descriptors=described), logs, Request(True))
 
 
@@ -162,14 +171,12 @@ def join(models: Iterable[Model]) -> Model:
     clocks = {name: clock for part in parts for name, clock in part.clocks.items()}
     table = {name: row for part in parts for name, row in part.descriptors.table.items()}
     described = dataclasses.replace(first.descriptors, table=table)
-    kept = {name: rows for part in parts for name, rows in part.kept.items()}
-    joined = dataclasses.replace(
-        first, tasks=tasks, clocks=clocks, descriptors=described, kept=kept
-    )
+    joined = dataclasses.replace(first, tasks=tasks, clocks=clocks, descriptors=described)
     memories = [part.memory for part in parts if part.memory]
-    return dataclasses.replace(
-        joined, memory=merged(memories, set(tasks.members)) if memories else None
-    )
+    memory = merged(memories) if memories else None
+    # A learned policy needs all its rows again, so only a memory for training is bounded.
+    memory = memory.bounded(set(tasks.members)) if memory and first.growth else memory
+    return dataclasses.replace(joined, memory=memory)
 
 
 @contextlib.contextmanager

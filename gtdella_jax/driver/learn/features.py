@@ -8,6 +8,7 @@ import numpy as np
 
 from gtdella_jax.core.features import (
     RBF,
+    Committee,
     FeatureMap,
     Fourier,
     Function,
@@ -32,6 +33,7 @@ MAPS: dict[str, type[FeatureMap]] = {
         Identity,
         Linear,
         Network,
+        Committee,
         RBF,
         Polynomial,
         Fourier,
@@ -59,6 +61,9 @@ def choose(
     logs: Logs,
 ) -> FeatureMap:
     """Resolve a map, a JAX function, the name of a fixed map, or None for the default fixed map."""
+    if logs.width == 1 and logs.obs_dim - 1 in logs.categories:
+        if not isinstance(features, PerAction | Network):
+            return PerAction(choose(features, _states_only(logs)), logs.census.levels[-1])
     name = features.strip().lower() if isinstance(features, str) else None
     if name == "fixed":
         features = None
@@ -84,6 +89,15 @@ def choose(
             f"use {advice if logs.obs_dim < MAX_FEATURES / 2 else 'fewer columns, or a network'}"
         )
     return chosen
+
+
+def _states_only(logs: Logs) -> Logs:
+    """What `choose` reads of logs, without their last column."""
+    found = logs.census
+    cut = {name: getattr(found, name)[:-1] for name in ("low", "high", "levels")}
+    census = found._replace(**cut, sample=found.sample[:, :-1])
+    last = logs.obs_dim - 1
+    return replace(logs, census=census, obs_dim=last, discrete=logs.discrete - {last}, width=0)
 
 
 def untrained(features: FeatureMap) -> FeatureMap | str:
@@ -116,6 +130,8 @@ def is_network(features: object) -> bool:
 
 def is_tabular(features: FeatureMap) -> bool:
     """Whether a map has a feature for each state, and so can give any values."""
+    if isinstance(features, PerAction):
+        return is_tabular(features.rest)
     return isinstance(features, OneHot) and features.rest is None and features.crossed
 
 
@@ -140,11 +156,7 @@ def _completed(features: FeatureMap, logs: Logs) -> FeatureMap:
     """The map, with what it leaves open taken from the logs."""
     match features:
         case Function():
-            # Each column is shuffled on its own, so that the file holds no logged state.
-            sample = np.quantile(
-                logs.census.sample, np.linspace(0, 1, _PROBES), 0, method="nearest"
-            )
-            return features.probed(np.random.default_rng(0).permuted(sample, axis=0))
+            return features.probed(probes(logs))
         case Boxed(low=None):
             low, high = bounds(logs)
             return replace(features, low=low, high=high)
@@ -160,6 +172,12 @@ def _completed(features: FeatureMap, logs: Logs) -> FeatureMap:
         case OneHot(rest=rest):
             return replace(features, rest=rest and _completed(rest, logs))
     return features
+
+
+def probes(logs: Logs) -> np.ndarray:
+    """States to try a user's function on. Each column is shuffled, so they are no logged rows."""
+    sample = np.quantile(logs.census.sample, np.linspace(0, 1, _PROBES), 0, method="nearest")
+    return np.random.default_rng(0).permuted(sample, axis=0)
 
 
 def require_levels(logs: Logs, columns: Iterable[int]) -> None:

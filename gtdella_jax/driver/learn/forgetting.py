@@ -42,16 +42,19 @@ def forget(model: Model, tasks: Any) -> Model:
         raise TaskError("that would leave the library with no task; fit a new model instead")
     memory = model.memory and model.memory.only([x for x in model.memory.tasks if x not in names])
     # A training may have used any task that was in the memory, even one that was only adapted.
-    retrains = bool(memory and memory.tasks and len(rows))
+    retrains = bool(model.growth and memory and memory.tasks and len(rows))
     if isinstance(model.features, Network) and member[rows].any() and not retrains:
         warnings.warn(_STILL_HELD, TaskWarning, stacklevel=3)
+    target = model.target
+    if target and target.probes and target.probes[0] in names:
+        target = replace(target, probes=None)
     rest = replace(
         model,
         tasks=model.emptied.tasks.copy([x for x in model.tasks if x not in names], model.tasks),
         columns=replace(model.columns, reading=reading),
         clocks=_without(model.clocks, names),
         descriptors=replace(model.descriptors, table=_without(table, names)),
-        kept=_without(model.kept, names),
+        target=target,
         memory=memory and replace(memory, training=None),
     )
     rest = _without_unused_words(rest)
@@ -85,7 +88,7 @@ def _without_unused_words(model: Model) -> Model:
             np.vectorize(lambda x: new.get(x, x))(values).tolist() if columns.labels[j] else values
         )
 
-    def remapped(features: FeatureMap) -> FeatureMap:
+    def remapped(features: FeatureMap) -> Any:
         if isinstance(features, PerAction):
             return replace(features, rest=remapped(features.rest))
         if isinstance(features, OneHot | Network):
@@ -99,8 +102,13 @@ def _without_unused_words(model: Model) -> Model:
             for j, texts in memory.words.items()
         }
         memory = replace(memory, words=words)
+    target = model.target
+    if target and target.support and new:
+        support = target.support._replace(network=remapped(target.support.network))
+        target = replace(target, support=support, probes=None)
     return replace(
         model,
+        target=target,
         memory=memory,
         features=remapped(model.features),
         columns=replace(

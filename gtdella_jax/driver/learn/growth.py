@@ -10,14 +10,14 @@ import numpy as np
 
 from gtdella_jax.core import network as core
 from gtdella_jax.core import td
-from gtdella_jax.core.features import FeatureMap, Network, OneHot
+from gtdella_jax.core.features import FeatureMap, Network, OneHot, PerAction
 from gtdella_jax.core.features.base import apply
 from gtdella_jax.core.learners.method import Method, Summed
 from gtdella_jax.core.learners.network import Learned
 from gtdella_jax.core.learners.shrinkage import MAX_FEATURES, Shrinkage
 from gtdella_jax.core.network.training import is_due
 from gtdella_jax.core.numerics import take
-from gtdella_jax.driver.learn import estimates, libraries, teamwork, training
+from gtdella_jax.driver.learn import estimates, libraries, targets, teamwork, training
 from gtdella_jax.driver.learn.describing import relearned
 from gtdella_jax.driver.learn.drift import fading_rate
 from gtdella_jax.driver.learn.features import choose, is_tabular, names_network
@@ -30,13 +30,16 @@ from gtdella_jax.driver.model.columns import Columns
 from gtdella_jax.driver.model.memory import Growth, Memory
 from gtdella_jax.driver.model.model import Model
 from gtdella_jax.driver.model.store import SMALL
+from gtdella_jax.driver.model.target import Target
 from gtdella_jax.driver.runtime import hosts, progress
 from gtdella_jax.driver.runtime.batching import PADDING, in_runs
 
 
-def first_model(logs: Logs, features: Any, method: Method, like: Any, seed: int) -> Model:
+def first_model(
+    logs: Logs, features: Any, method: Method, like: Any, seed: int, target: Target | None = None
+) -> Model:
     """A model of no tasks, with the features that were asked for, or else those that suit."""
-    named = names_network(features)
+    logs, named = targets.joined(logs, target) if target else logs, names_network(features)
     default = isinstance(method, Shrinkage)
     grows = named or (features is None and default and not like[1])
     # Hosts that all have the same logs have nothing to tell each other about them.
@@ -49,6 +52,7 @@ def first_model(logs: Logs, features: Any, method: Method, like: Any, seed: int)
         found, trained = hosts.first((found, trained))
     with hosts.together(apart):
         model = begun(found, logs, method, like)
+    model = targets.supported(replace(model, target=target), logs, seed)
     return (
         replace(model, growth=growth, memory=Memory(training=trained))
         if grows and default
@@ -63,6 +67,8 @@ def chosen(logs: Logs, growth: Growth, earlier: Any) -> tuple[FeatureMap, Any]:
         if is_tabular(fixed) or not training.is_worthwhile(logs):
             return fixed, None
     progress.announce("Training the features")
+    if logs.width:
+        return training.for_policy(logs, growth.seed)[0], None
     return training.trained(logs, earlier, growth.seed)
 
 
@@ -103,6 +109,10 @@ def regrown(model: Model, memory: Memory, gammas: Mapping[str, float]) -> tuple[
         return replace(model, growth=growth), memory
     progress.depends_on(features)
     blank = begun(features, logs, model.method, (model.compute, model.trace_decay))
+    model = replace(
+        model,
+        target=targets.supported(replace(blank, target=model.target), logs, growth.seed).target,
+    )
     change = None
     if _unremembered(model).any():
         states = own.census.sample
@@ -200,6 +210,8 @@ def _as_logs(
         np.array(sorted(labels[j])) if j in labels else x for j, x in enumerate(census.levels)
     ]
     unordered = features.labelled if isinstance(features, OneHot) else ()
+    if isinstance(features, PerAction):
+        unordered = [*getattr(features.rest, "labelled", ()), model.obs_dim - 1]
     if isinstance(features, Network):
         unordered = [j for j in range(model.obs_dim) if j not in features.numeric]
     return Logs(
@@ -213,4 +225,5 @@ def _as_logs(
         ),
         reading=columns.reading,
         noted=dict(rows),
+        width=model.target.width if model.target else 0,
     )

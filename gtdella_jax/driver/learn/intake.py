@@ -8,7 +8,7 @@ import numpy as np
 
 from gtdella_jax.core.learners.shrinkage import MAX_FEATURES, Shrinkage
 from gtdella_jax.core.status import Status, usable
-from gtdella_jax.driver.learn import estimates, growth, libraries, teamwork, vetting
+from gtdella_jax.driver.learn import estimates, growth, libraries, targets, teamwork, vetting
 from gtdella_jax.driver.learn.changes import Watched, watched
 from gtdella_jax.driver.learn.corrections import UNCORRECTED, Corrections, corrections
 from gtdella_jax.driver.learn.describing import kept_up
@@ -57,8 +57,12 @@ def take_in(model: Model, logs: Logs, request: Request) -> Model:
     names = [name for name in extents if own is None or name in own]
     _require_room(model, len(model.tasks) + len(names))
     revised = request.retain and not request.allow_repeats
-    found = corrections(model, given) if revised else UNCORRECTED
+    found = corrections(model, given) if revised and not model.target else UNCORRECTED
     unseen, names = without_repeats(model, logs, names, found) if revised else (logs, names)
+    if model.target:
+        model = replace(model, target=targets.noticing_chance(model.target, unseen))
+        unseen = targets.joined(unseen, model.target)
+        progress.depends_on(unseen.census.digest)
     settings = model.features, model.method, model.trace_decay, model.growth, model.compute
     progress.depends_on(list(extents.items()), logs.census.digest, request, settings)
     progress.depends_on(model.library, model.tasks, model.memory and model.memory.gained)
@@ -71,7 +75,8 @@ def take_in(model: Model, logs: Logs, request: Request) -> Model:
     retained = {name: request.retain * watch.retained.get(name, 1) for name in names}
     grown, memory = _grown(model, watch, retained, request)
     if model.tasks:
-        vetting.warn_of_unseen(grown, logs)
+        vetting.warn_of_unseen(grown, unseen if model.target else logs)
+    targets.warn_of_untried(grown, unseen)
     new = [name for name in names if name not in model.tasks]
     before = grown.tasks.including(new)
     # Under a half-life, a task's gamma is the mean of its discounts, which new waits refine.
@@ -138,8 +143,10 @@ def _grown(
 
 def _divided(model: Model, logs: Logs) -> tuple[Model, set[str], bool]:
     """This host's part of the model, its tasks, and whether they were dealt from common logs."""
-    if model.method.needs_all_tasks or model.descriptors.table:
-        raise SettingError("method 'batch', revisit and descriptors need all the tasks on one host")
+    if model.method.needs_all_tasks or model.descriptors.table or model.target:
+        raise SettingError(
+            "method 'batch', revisit, descriptors and a policy need all the tasks on one host"
+        )
     settings = model.features, model.method, model.trace_decay, model.compute.dtype, model.library
     hosts.require_same(settings, "settings or libraries")
     own = teamwork.owned(model, logs)

@@ -48,7 +48,8 @@ def fold(
     Long tasks are cut into runs, and runs are grouped by length, rounded up to a power of two.
     So a long task costs the others no padding, and there are at most nine shapes to compile.
     """
-    advance = model.compute.over_tasks(_advance, model.trace_decay, step, over_rows=True)
+    static = model.trace_decay, bool(model.target), step
+    advance = model.compute.over_tasks(_advance, *static, over_rows=True)
     traces = np.zeros((len(names), model.d), model.compute.dtype) if model.trace_decay else None
     place = {name: i for i, name in enumerate(names)}
 
@@ -91,6 +92,7 @@ def _jobs(model: Model, chunk: Chunk, tasks: np.ndarray, done: int) -> Iterator[
 
 def _advance(
     decay: float,
+    onward: bool,
     step: Callable,
     shared: tuple[FeatureMap, Array | None],
     task: tuple[Any, Rows, Array],
@@ -107,4 +109,5 @@ def _advance(
     if fading is not None:
         kept = jnp.exp(-fading * data.counts.sum())
         data = data._replace(weight=jnp.exp(-fading * td.ages(data)))
-    return step(state, Run(data, kept, features, spread, features.gram(obs, data.counts))), trace
+    gram = features.gram(obs, data.counts)
+    return step(state, Run(data, kept, features, spread, gram, onward)), trace

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from gtdella_jax.core.features import FeatureMap, Network
-from gtdella_jax.core.network import actions, framing, training
+from gtdella_jax.core.features import Committee, FeatureMap, Network
+from gtdella_jax.core.network import actions, committee, framing, training
+from gtdella_jax.core.network import support as supports
 from gtdella_jax.core.network.tape import Tape, laid_out, ordinary
 from gtdella_jax.core.numerics import take
 from gtdella_jax.core.td import Steps
@@ -19,8 +20,9 @@ from gtdella_jax.driver.logs import Logs, Rows
 from gtdella_jax.driver.logs.excerpt import TASKS, capacity
 from gtdella_jax.driver.logs.returns import onward
 from gtdella_jax.driver.runtime import hosts
-from gtdella_jax.driver.runtime.compiling import compiled
-from gtdella_jax.driver.runtime.threads import serial_blas
+from gtdella_jax.driver.runtime.batching import stacked
+from gtdella_jax.driver.runtime.compiling import compiled, compiled_over_rows
+from gtdella_jax.driver.runtime.threads import cores, in_order, serial_blas
 from gtdella_jax.errors import LogsError
 
 # Fewer rows than this leave too few held out to choose by, so the default keeps a fixed map.
@@ -31,6 +33,8 @@ _FEW_TASKS = 64
 
 def is_worthwhile(logs: Logs) -> bool:
     """Whether there are rows enough, in trajectories that are long enough to show their returns."""
+    if logs.width:  # A fixed map's values of a policy were worse at every size, and too sure.
+        return True
     if logs.rows < _FEWEST_ROWS:
         return False
     kept = [(rows, np.minimum(rows.ratio, 1)) for rows in logs.excerpt.values()]
@@ -47,17 +51,45 @@ def frame_for(logs: Logs, paired: bool = True) -> Network:
 
 def trained(logs: Logs, earlier: Any, seed: int) -> tuple[Network, training.Training]:
     """A network for the logs' excerpt, going on from an `earlier` training if its shapes suit."""
-    frame, tasks = frame_for(logs), list(logs.excerpt.values())
-    if not any(np.abs(rows.reward).max() < np.finfo(np.float32).max for rows in tasks):
-        raise LogsError("no task could be fitted; the rewards are too large to square")
+    frame, tasks = frame_for(logs), _trainable(logs)
     start = _untrained(frame)
     if earlier and jax.tree.map(np.shape, earlier) == jax.tree.map(np.shape, start):
         start = earlier
-    given = frame, start, *padded_steps(tasks), np.uint32(seed % 2**32)
+    given = frame, start, *padded_steps(tasks), _seed(seed)
     with serial_blas():
         found = _train(*given) if hosts.count() == 1 else _train_together(given)
         network, progress = jax.device_get(found)
     return dataclasses.replace(network), progress  # which makes its arrays read-only float64
+
+
+def _trainable(logs: Logs) -> list[Rows]:
+    tasks = list(logs.excerpt.values())
+    if not any(np.abs(rows.reward).max() < np.finfo(np.float32).max for rows in tasks):
+        raise LogsError("no task could be fitted; the rewards are too large to square")
+    return tasks
+
+
+def for_policy(logs: Logs, seed: int) -> tuple[Committee, np.ndarray]:
+    """A committee for the logs' excerpt, and the θ of each of its tasks."""
+    given = *_stepwise(frame_for(logs, False), *padded_steps(_trainable(logs))), _seed(seed)
+    settings = jax.config.jax_enable_x64, jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def member(number: int) -> committee.Member:
+        with jax.enable_x64(settings[0]), jax.default_device(settings[1]):
+            return jax.device_get(_member(np.int32(number), *given))
+
+    members = stacked(in_order(member, range(committee.MEMBERS), cores()))
+    features, thetas = jax.device_get(_joined(members))
+    return dataclasses.replace(features), thetas[: len(logs.excerpt)]
+
+
+def support(logs: Logs, seed: int) -> supports.Support:
+    """Where the policy's actions in these joined logs were tried."""
+    places = np.arange(logs.obs_dim)
+    smooth = (places >= logs.obs_dim - logs.width) & ~np.isin(places, logs.categories)
+    given = *_stepwise(frame_for(logs, False), *padded_steps(_trainable(logs))), _seed(seed)
+    network, *numbers = jax.device_get(_support(smooth, *given))
+    return supports.Support(dataclasses.replace(network), *(np.array(x, float) for x in numbers))
 
 
 def for_actions(logs: Logs, paired: Logs, known: np.ndarray, seed: int) -> Network:
@@ -70,7 +102,7 @@ def for_actions(logs: Logs, paired: Logs, known: np.ndarray, seed: int) -> Netwo
     ]
     given = frame_for(logs, False), known, *padded_steps(tasks)
     with serial_blas():
-        return dataclasses.replace(jax.device_get(_for_actions(*given, np.uint32(seed % 2**32))))
+        return dataclasses.replace(jax.device_get(_for_actions(*given, _seed(seed))))
 
 
 def features_for(asked: Any, logs: Logs) -> FeatureMap:
@@ -119,6 +151,28 @@ def _for_actions(
     frame: Network, known: Any, steps: Steps, owner: Any, sizes: Any, seed: Any
 ) -> Any:
     return actions.train(frame, taped(steps, owner, sizes), known, jax.random.key(seed))
+
+
+@compiled
+def _stepwise(frame: Network, steps: Steps, owner: Any, sizes: Any) -> tuple:
+    return framing.stepwise(frame, taped(steps, owner, sizes))
+
+
+@compiled_over_rows
+def _member(number: Any, frame: Network, tape: Tape, units: Any, seed: Any) -> Any:
+    return committee.train(frame, tape, units, number, jax.random.key(seed))
+
+
+@compiled
+def _support(smooth: Any, frame: Network, tape: Tape, units: Any, seed: Any) -> Any:
+    return supports.train(frame, tape, units, smooth, jax.random.key(seed))
+
+
+def _seed(seed: int) -> np.uint32:
+    return np.uint32(seed % 2**32)
+
+
+_joined = compiled(committee.joined)
 
 
 def _train_together(given: tuple) -> Any:

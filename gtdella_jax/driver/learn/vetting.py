@@ -21,10 +21,11 @@ _NAMED = 5
 
 def require_same_columns(model: Model, logs: Logs) -> None:
     """Refuse logs whose observation columns are not the model's, and name near-miss ids."""
-    columns = model.columns
-    if logs.obs_dim != model.obs_dim:
+    columns = model.inputs
+    if logs.obs_dim != len(columns.ranges):
         raise LogsError(
-            f"the logs have {logs.obs_dim} observation columns, but the model has {model.obs_dim}"
+            f"the logs have {logs.obs_dim} observation columns, but the model has "
+            f"{len(columns.ranges)}"
         )
     names = [list(map(key, x or ())) for x in (logs.obs_names, columns.names)]
     if all(names) and names[0] != names[1]:
@@ -69,8 +70,15 @@ def require_gammas(model: Model, logs: Logs) -> None:
         )
     for name in (name for name in extents if name in model.tasks and not (ours and ours == theirs)):
         require_gamma(name, columns.gamma.item(model.tasks.index[name]), extents[name].gamma)
+    if not columns.terminates.any():
+        require_endings(logs)
+
+
+def require_endings(logs: Logs) -> None:
+    """Refuse logs with no discount in which nothing ever ends."""
+    extents = logs.census.tasks
     undiscounted = next((name for name, task in extents.items() if task.gamma == 1), None)
-    if undiscounted and not (any(x.endings for x in extents.values()) or columns.terminates.any()):
+    if undiscounted and not any(x.endings for x in extents.values()):
         raise LogsError(
             f"task {undiscounted!r} has gamma 1, but no episode ever terminates, so values are "
             f"undefined; mark the terminal rows or lower gamma"

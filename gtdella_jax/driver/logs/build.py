@@ -65,9 +65,10 @@ def from_arrays(
         terminated: Where the episode ended for good, so that nothing more is earned.
         truncated: Where the recording stopped, as at a time limit.
         episode: Episode ids. Episodes may be interleaved.
-        action: The actions taken, for learning a policy. Values do not need them.
+        action: The actions taken, [n] or [n, columns], for learning or valuing a policy.
         ratio: Importance ratios, target over behaviour probability.
         behaviour, target: Or the two policies' probabilities or densities of the logged action.
+            With `action`, `behaviour` may come alone, for `control.rank_policies`.
         time: Numbers or dates, by which each episode is sorted. A wait of over 1.5 steps ends a
             trajectory. An update adds only the times that are new to the model.
 

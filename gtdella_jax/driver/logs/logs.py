@@ -33,6 +33,7 @@ class Logs:
         reading: The arguments with which `read_logs` reads more logs of this kind.
         noted: The excerpt, if it was taken while chunks that are slow to read were checked.
         timing: The rows as they were logged, if they have times.
+        width: How many of the last observation columns are an action.
     """
 
     chunks: Iterable[Chunk] = field(repr=False)
@@ -47,6 +48,7 @@ class Logs:
     reading: Mapping[str, Any] = field(default_factory=dict, repr=False)
     noted: dict[str, Rows] | None = field(default=None, repr=False)
     timing: Arranged | None = field(default=None, repr=False)
+    width: int = 0
 
     @property
     def rows(self) -> int:

@@ -99,7 +99,7 @@ class Pairing:
             follows,
             steps.time,
         )
-        columns = steps.task, steps.gamma, rows, steps.action
+        columns = steps.task, steps.gamma, rows, steps.action, steps.behaviour
         return self._chunks(*(columns if kept.all() else pick(columns, kept)))
 
     def finish(self) -> None:
@@ -114,7 +114,7 @@ class Pairing:
             self.dropped[reason] += int(rows.sum())
 
     def _chunks(
-        self, task: np.ndarray, gamma: np.ndarray, rows: Rows, action: np.ndarray | None
+        self, task: np.ndarray, gamma: np.ndarray, rows: Rows, *actions: np.ndarray | None
     ) -> Iterator[Chunk]:
         names = list(self._numbers)
         for start in range(0, len(task), CHUNK_ROWS):
@@ -122,7 +122,7 @@ class Pairing:
             firsts = np.flatnonzero(np.diff(task[span], prepend=-1))
             counts = np.diff(firsts, append=len(task[span]))
             tasks = [names[i] for i in task[span][firsts]]
-            yield Chunk(tasks, gamma[span][firsts], counts, *pick((rows, action), span))
+            yield Chunk(tasks, gamma[span][firsts], counts, *pick((rows, *actions), span))
 
 
 def _grouped(steps: Steps) -> tuple[np.ndarray, np.ndarray]:

@@ -56,7 +56,8 @@ def _selected(logs: Logs, spans: Mapping[str, Sequence[Span]]) -> Iterator[Chunk
         if runs:
             index = [np.concatenate(own) for own in runs.values()]
             columns = pick(
-                (chunk.rows._replace(follows=follows), chunk.action), np.concatenate(index)
+                (chunk.rows._replace(follows=follows), chunk.action, chunk.behaviour),
+                np.concatenate(index),
             )
             counts = np.array([len(own) for own in index])
             yield Chunk(list(runs), np.array(list(gammas.values())), counts, *columns)

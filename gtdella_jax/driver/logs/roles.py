@@ -14,7 +14,7 @@ Names = str | Sequence[str] | None
 
 
 def _role(about: str, holds: str | None = "numbers", found_as: tuple[str, ...] = ()) -> Any:
-    """A part that `holds` numbers, states, ids or times, or None for a setting of the reader.
+    """A part that `holds` numbers, states, actions, ids or times, or None for a setting of the reader.
 
     An optional part that is not named is looked for under the names `found_as`.
     """
@@ -52,7 +52,7 @@ class Roles:
         "Such as '%d/%m/%Y %H:%M', or number (what the dates show).", None
     )
     step: Any = _role("The wait between rows, such as 5, 15min or any (their median).", None)
-    action: str | None = _role("The action taken, for learning a policy.")
+    action: Names = _role("The action taken, in one column or several, for a policy.", "actions")
     ratio: str | None = _role("Importance ratios.", found_as=("ratio",))
     behaviour: str | None = _role("The logged action's probability under the logging policy.")
     target: str | None = _role("Its probability under the policy to evaluate.")

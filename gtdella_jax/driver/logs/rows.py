@@ -29,13 +29,17 @@ class Rows(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Rows grouped by task: the first `counts[0]` are from `tasks[0]`, and so on."""
+    """Rows grouped by task: the first `counts[0]` are from `tasks[0]`, and so on.
+
+    `behaviour` is each action's probability under the logging policy, if that was logged.
+    """
 
     tasks: Sequence[str]
     gammas: np.ndarray
     counts: np.ndarray
     rows: Rows
     action: np.ndarray | None
+    behaviour: np.ndarray | None = None
 
     def spans(self) -> Iterator[tuple[str, slice]]:
         """Each task, and where its rows are."""

@@ -41,6 +41,7 @@ class Steps(NamedTuple):
     kind: np.ndarray | None
     offset: np.ndarray | None
     action: np.ndarray | None
+    behaviour: np.ndarray | None
 
 
 def pick(columns: Any, rows: Any) -> Any:
@@ -96,7 +97,7 @@ def check(
         return missing.noted([part], found, guess=False, named=part == "reward")[:, 0]
 
     terminated, truncated = (checker.flags(x, optional(x, 0)) for x in ("terminated", "truncated"))
-    ratio = _ratios(checker, columns, optional)
+    ratio, behaviour = _ratios(checker, columns, optional)
     reward = optional("reward", np.nan)
     if published and (coded := missing.suspects(reward[:, None])) is not None:
         # At an ending it is a penalty, and beside a missing state its row is dropped either way.
@@ -147,6 +148,7 @@ def check(
         kind=kind,
         offset=offset,
         action=action,
+        behaviour=behaviour,
     )
 
 
@@ -154,12 +156,22 @@ def _hashed(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=6).digest())
 
 
-def _ratios(checker: checks.Checker, columns: Mapping[str, Any], optional: Callable) -> np.ndarray:
+def _ratios(
+    checker: checks.Checker, columns: Mapping[str, Any], optional: Callable
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The ratios, and the logged actions' probabilities if there are any."""
     parts = ("ratio", "behaviour", "target")
-    if tuple(x for x in parts if columns.get(x) is not None) not in ((), parts[:1], parts[1:]):
-        raise LogsError("give both the behaviour and the target probabilities, or else ratio alone")
+    given = tuple(x for x in parts if columns.get(x) is not None)
+    alone = given == ("behaviour",) and columns.get("action") is not None
+    if not alone and given not in ((), parts[:1], parts[1:]):
+        raise LogsError(
+            "give both the behaviour and the target probabilities, or else ratio alone; "
+            "behaviour alone needs the action"
+        )
     ratio, behaviour, target = (optional(part, 1) for part in parts)
     checker.require("ratio", ratio, ~(ratio < 0), "it cannot be negative")
     checker.require("behaviour", behaviour, ~(behaviour <= 0), "a logged action's must be positive")
     checker.require("target", target, ~(target < 0), "it cannot be negative")
-    return ratio * target / behaviour
+    if alone:
+        return ratio, behaviour
+    return ratio * target / behaviour, behaviour if "behaviour" in given else None

@@ -144,9 +144,7 @@ class Arranged:
             gap, had, ends = (x[done : done + len(steps.task)] for x in self._marks.values())
             timed = pick(self._discounts, np.s_[done : done + len(steps.task)])
             done += len(steps.task)
-            steps = steps._replace(gap=gap, had=had, terminated=steps.terminated | ends, **timed)
-            # The earlier logs' last rows have no actions.
-            yield steps._replace(action=None) if self._lasts else steps
+            yield steps._replace(gap=gap, had=had, terminated=steps.terminated | ends, **timed)
 
     def _last_rows(self, keys: _Keys) -> list[Steps]:
         """A table of the earlier logs' last rows, where these logs go on past them."""
@@ -167,6 +165,10 @@ class Arranged:
             for name in _LAST
             if getattr(like, name) is not None
         }
+        # An action matters only to a model of a policy, whose last rows all have one like these.
+        actions = [rows[task].get("action") for task in tasks]
+        if _has_numbers(like) and all(x and len(x) == like.action[0].size for x in actions):
+            found["action"] = np.reshape(actions, like.action.shape)
         next_obs = None if like.next_obs is None else np.nan * like.next_obs
         found |= dict.fromkeys(("gamma", "discount"), gammas[tasks])
         return [like._replace(task=tasks, next_obs=next_obs, **found)]
@@ -246,8 +248,17 @@ class Arranged:
             values = zip(*(getattr(some, name).tolist() for name in _LAST), strict=True)
             rows = (dict(zip(_LAST, row, strict=True)) for row in values)
             found.update(zip(here.tolist(), rows, strict=True))
+            for row, action in (
+                zip(here.tolist(), some.action, strict=True) if _has_numbers(some) else ()
+            ):
+                found[row]["action"] = np.ravel(action).tolist()
             done += len(steps.task)
         return [found[row] for row in wanted.tolist()]
+
+
+def _has_numbers(steps: Steps) -> bool:
+    """Whether there are actions, and they are numbers."""
+    return steps.action is not None and steps.action.dtype.kind in "biuf"
 
 
 def _require_one_step(tasks: list[_Task], dated: bool, stated: bool) -> None:

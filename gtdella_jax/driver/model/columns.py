@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,12 @@ class Columns:
         names = logs.obs_names and list(logs.obs_names)
         seen = [_seen(logs, j) for j in range(logs.obs_dim)]
         return cls(names, ranges.T.tolist(), texts, seen, logs.reading)
+
+    def without(self, count: int) -> "Columns":
+        """Without this many of the last, which are an action."""
+        names = "names", "ranges", "labels", "seen"
+        kept = len(self.ranges) - count
+        return replace(self, **{name: (x := getattr(self, name)) and x[:kept] for name in names})
 
     def states(self, obs: Any, tasks: str | tuple) -> np.ndarray:
         """Observations as numbers, NaN where missing. A table's columns are taken by name."""

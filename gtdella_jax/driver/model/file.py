@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from gtdella_jax._version import __version__
-from gtdella_jax.core.numerics import take
+from gtdella_jax.core.network.support import Support
 from gtdella_jax.driver.logs.pace import Pace
 from gtdella_jax.driver.logs.repeats import Visit
 from gtdella_jax.driver.logs.timing import Clock
@@ -25,6 +25,7 @@ from gtdella_jax.driver.model.descriptors import Descriptors, Scale
 from gtdella_jax.driver.model.memory import Growth
 from gtdella_jax.driver.model.migrations import migrate
 from gtdella_jax.driver.model.model import Model, on_model
+from gtdella_jax.driver.model.target import Target
 from gtdella_jax.driver.runtime.atomic import lock, replacing
 from gtdella_jax.driver.runtime.batching import frozen
 from gtdella_jax.driver.runtime.compute import Compute
@@ -77,7 +78,8 @@ def _arrays(model: Model, memory: str | None) -> Iterator[tuple[str, np.ndarray]
         "clocks": dict(model.clocks),
         "descriptors": {key: getattr(model.descriptors, x) for key, x in schema.DESCRIPTORS.items()}
         | {"arrays": list(model.descriptors.arrays)},
-        "kept": {name: len(rows.reward) for name, rows in model.kept.items()},
+        "target": model.target and _described(model.target, parameters),
+        "masked": model.allowed is not None,
         "estimated": True,
         "growth": model.growth,
         "memory": memory,
@@ -86,9 +88,6 @@ def _arrays(model: Model, memory: str | None) -> Iterator[tuple[str, np.ndarray]
     yield from parameters.items()
     yield from ((f"descriptors.{name}", x) for name, x in model.descriptors.arrays.items())
     yield from ((schema.name(x), getattr(columns, field)) for field, x in schema.TASKS.items())
-    for entry, *parts in zip(schema.KEPT, *model.kept.values(), strict=True):
-        if entry is not None and parts:
-            yield schema.name(entry), np.concatenate(parts)
     for group, entries in schema.entries(model.method).items():
         if group in schema.STACKS:
             yield f"{group}.written", (written := getattr(columns, group).written)
@@ -97,6 +96,29 @@ def _arrays(model: Model, memory: str | None) -> Iterator[tuple[str, np.ndarray]
             values = getattr(model, group)
         names = map(schema.name, jax.tree.leaves(entries))
         yield from zip(names, jax.tree.leaves(values), strict=True)
+
+
+def _described(target: Target, parameters: dict[str, np.ndarray]) -> dict[str, Any]:
+    return {key: getattr(target, name) for key, name in schema.TARGET.items()} | {
+        "function": target.policy is not None,
+        "support": settings.describe(target.support, "support", parameters),
+    }
+
+
+def _with_functions(
+    model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], given: Mapping
+) -> Model:
+    """With its target and its mask, whose functions no file holds."""
+    if header["masked"]:
+        model = dataclasses.replace(model, allowed=given["allowed"])
+    if not (found := header["target"]):
+        return model
+    target = Target(
+        policy=given["policy"] if found["function"] else None,
+        support=Support(*settings.build(found["support"], arrays, given)),
+        **{name: found[key] for key, name in schema.TARGET.items()},
+    )
+    return dataclasses.replace(model, target=target)
 
 
 def read(
@@ -128,7 +150,9 @@ def read(
             columns = Columns(**{x: header["columns"][key] for key, x in schema.COLUMNS.items()})
             columns = dataclasses.replace(columns, labels=list(map(dict, columns.labels)))
             empty = Model.empty(features, columns, method, compute, header["trace_decay"])
-            model = _filled(empty, header, arrays)
+            model = _with_functions(_filled(empty, header, arrays), header, arrays, given)
+            if remembering and "rows" in header:  # the memory of a version that had no such file
+                return dataclasses.replace(model, memory=memory_file.built(header["rows"], arrays))
         if not (remembering and header["memory"]):
             return model
         memory = memory_file.read(Path(path).expanduser(), header["memory"])
@@ -175,16 +199,8 @@ def _filled(model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.nda
         scales=[Scale(*scale) for scale in described["scales"]],
         arrays={name: arrays[f"descriptors.{name}"] for name in described["arrays"]},
     )
-    edges, kept = np.cumsum([0, *header["kept"].values()]), {}
-    if header["kept"]:
-        like = jax.tree.map(lambda x: schema.zeros(x, {"n": model.obs_dim}, ""), schema.KEPT)
-        whole = checked(schema.KEPT, like, edges[-1])
-        kept = {
-            x: take(whole, np.s_[edges[i] : edges[i + 1]]) for i, x in enumerate(header["kept"])
-        }
     return dataclasses.replace(
         model,
-        kept=kept,
         growth=Growth(*header["growth"]) if header["growth"] else None,
         library=library,
         common=common,

@@ -1,4 +1,4 @@
-"""The rows that a model keeps so that its features can go on learning."""
+"""The rows that a model keeps, so that its features or its learned policies can go on learning."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -38,7 +38,7 @@ class Kept(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """It is bounded, and saved in a file of its own.
+    """It is saved in a file of its own. A learned policy keeps every row, and other models a sample.
 
     Attributes:
         tasks: Past the bound, a fair sample of them.
@@ -120,14 +120,14 @@ class Memory:
         return replace(self, tasks={x: own for x, own in self.tasks.items() if x in wanted})
 
 
-def merged(memories: Sequence[Memory], members: Collection[str]) -> Memory:
+def merged(memories: Sequence[Memory]) -> Memory:
     """Those of the parts of one model."""
     tasks = {name: own for memory in memories for name, own in memory.tasks.items()}
     words: dict[int, Mapping[float, str]] = {}
     for j, texts in (item for memory in memories for item in memory.words.items()):
         words[j] = {**texts, **words.get(j, {})}
     gained = sum(memory.gained for memory in memories)
-    return Memory(tasks, words, gained, memories[0].training).bounded(members)
+    return Memory(tasks, words, gained, memories[0].training)
 
 
 def _after(old: Rows, new: Rows) -> Rows:

@@ -8,7 +8,7 @@ one of the two names holds the memory of the model that is there.
 import contextlib
 import json
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,7 @@ def read(model: Path, identity: str) -> Memory | None:
             np.lib.npyio.NpzFile(file) as archive,
         ):
             if (header := json.loads(archive["header"].tobytes()))["identity"] == identity:
-                return _built(header, dict(archive))
+                return built(header, dict(archive))
     return None
 
 
@@ -98,7 +98,8 @@ def _write(memory: Memory, path: Path) -> str:
     return identity
 
 
-def _built(header: dict, arrays: dict[str, np.ndarray]) -> Memory:
+def built(header: dict, arrays: Mapping[str, np.ndarray]) -> Memory:
+    """The memory that a file's header and arrays describe."""
     rows, tasks, done, training = Rows(*(arrays[name] for name in Rows._fields)), {}, 0, None
     for name, count, whole, timed in header["tasks"]:
         own = pick(rows, np.s_[done : done + count])

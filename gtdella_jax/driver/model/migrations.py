@@ -68,7 +68,12 @@ def _from_1(header: dict[str, Any], arrays: Arrays) -> None:
 def _from_3(header: dict[str, Any], arrays: Arrays) -> None:
     """Version 3 did not note a task's words, its largest reward, or the state where it ended."""
     tasks, clocks, reading = header["tasks"], header["clocks"], header["columns"]["reading"]
-    header |= {"version": 4, "words": [None] * len(tasks)}
+    header |= {"version": 4, "words": [None] * len(tasks), "target": None, "masked": False}
+    if kept := header.pop("kept"):  # a learned policy's rows, which are now its memory
+        counts = [[name, count, count, False] for name, count in kept.items()]
+        header["rows"] = {"tasks": counts, "words": [], "gained": 0.0, "training": None}
+        names = "obs", "reward", "next_obs", "terminated", "discount", "ratio", "follows"
+        arrays.update({name: arrays[f"kept.{name}"] for name in names}, time=arrays["kept.reward"])
     header["columns"]["labels"] = [
         list(zip(labels.encode(texts, {}).tolist(), texts, strict=True))
         for texts in header["columns"]["labels"]

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from gtdella_jax.core.features import FeatureMap, Function, Identity
-from gtdella_jax.driver.logs.rows import Rows
 from gtdella_jax.driver.logs.timing import Clock
 from gtdella_jax.driver.model import schema
 from gtdella_jax.driver.model.columns import Columns
 from gtdella_jax.driver.model.descriptors import Descriptors
 from gtdella_jax.driver.model.memory import Growth, Memory
 from gtdella_jax.driver.model.store import Common, Store, Task
+from gtdella_jax.driver.model.target import Policy, Target
 from gtdella_jax.driver.runtime.compute import Compute
 from gtdella_jax.errors import InputError
 
@@ -52,7 +52,8 @@ class Model:
         clocks: Where the rows lie in time, for each task that has had any with times.
         growth: How the features are learned again; None if they stay as they are.
         memory: The rows that they are learned from; None if there are none at hand.
-        kept: In a model of action values, each task's rows. Every new policy needs them again.
+        target: The policy whose values these are, if it is not the logged one.
+        allowed: For a learned policy, the function that says which actions may be taken, if any.
     """
 
     features: FeatureMap
@@ -66,9 +67,10 @@ class Model:
     fading: float = 0.0
     descriptors: Descriptors = field(default_factory=Descriptors)
     clocks: Mapping[str, Clock] = field(default_factory=dict)
-    kept: Mapping[str, Rows] = field(default_factory=dict)
     growth: Growth | None = None
     memory: Memory | None = None
+    target: Target | None = None
+    allowed: Policy | None = None
 
     @classmethod
     def empty(
@@ -100,6 +102,12 @@ class Model:
     def obs_dim(self) -> int:
         """The number of observation columns."""
         return len(self.columns.ranges)
+
+    @property
+    def inputs(self) -> Columns:
+        """The columns that users give, which lack the action if a policy's function supplies it."""
+        supplied = self.target and self.target.policy and self.target.width
+        return self.columns.without(supplied) if supplied else self.columns
 
     @property
     def d(self) -> int:

@@ -119,7 +119,7 @@ def _asked(model: Model, task: Any, obs: ArrayLike, allow_new: bool) -> tuple[Ow
         tasks = Owners(task_ids(distinct.tolist()), index)
     else:
         tasks = task_id(task)
-    states = model.columns.states(obs, tasks)
+    states = model.inputs.states(obs, tasks)
     warn_of_strange(np.count_nonzero(model.strangeness(states)), 5)
     owners = _owners(tasks, len(states))
     reused = lives.namesakes(model, ((name, states[rows]) for name, rows in owners.groups()))
@@ -157,14 +157,22 @@ def intervals(
     require_prior(model, "gives no intervals")
     values, of_value, of_return = np.zeros((3, len(states)))
     for run in runs(np.argsort(owners.places, kind="stable"), ROWS_A_CALL):
-        features, spreads = in_runs(_with_spread, model.features, states[run])
-        features = _blanked(features, states[run])
+        asked = completed(model, owners.names, owners.places[run], states[run])
+        drawn, spreads = in_runs(_with_spread, model.features, np.concatenate(asked))
+        drawn = drawn.reshape(*asked.shape[:2], model.d)
+        features = _blanked(drawn[0] if len(drawn) == 1 else drawn.mean(0), states[run])
+        if model.target:
+            present, index = np.unique(owners.places[run], return_inverse=True)
+            thetas = np.array([estimates[i].theta for i in present])[index]
+            of_value[run] = model.target.doubts(model.features, thetas, asked, drawn)
+            spreads = np.ones(len(run))  # a committee's are of one step, and not of the return
         edges = np.flatnonzero(np.diff(owners.places[run])) + 1
         for rows, phi, spread in zip(
             *(np.split(x, edges) for x in (run, features, spreads)), strict=True
         ):
             found, far = estimates[task := owners.places[rows[0]]], strange[rows]
             variance = np.vecdot(phi @ found.covariance, phi) + found.misfit * spread
+            variance += of_value[rows]
             noise = found.noise * spread
             if far.any():
                 # Out there a value may change as much again as it does among the task's own states.
@@ -175,6 +183,35 @@ def intervals(
             of_value[rows] = variance
             of_return[rows] = variance + noise
     return around(model, values, of_value, level), around(model, values, of_return, level)
+
+
+def completed(model: Model, names: Sequence[str], places: np.ndarray, states: np.ndarray) -> Any:
+    """[draw, row, column]: the states as the features take them, with any policy's actions."""
+    if not model.target:
+        return states[None]
+    return model.target.completed(model.columns.labels, names, places, states)
+
+
+@on_model
+def untried(model: Model, task: Any, obs: ArrayLike) -> np.ndarray:
+    """How far the values at these states rest on actions that the logs barely tried.
+
+    It is the discounted number of steps, from each state on, at which the policy that the model was
+    fitted with takes such an action. So 0 is the best, and 1 / (1 − γ) the worst.
+    """
+    return untried_at(model, *_asked(model, task, obs, False))
+
+
+@on_model
+def untried_at(model: Model, owners: Owners, states: np.ndarray) -> np.ndarray:
+    """`untried`, for checked states."""
+    if not model.target:
+        raise SettingError("this model was not fitted with a policy")
+    found = np.zeros(len(states))
+    for run in runs(np.arange(len(states)), ROWS_A_CALL):
+        asked = completed(model, owners.names, owners.places[run], states[run])
+        found[run] = model.target.untried(asked)
+    return _blanked(found, states)
 
 
 def _value_variance(model: Model, name: str, theta: np.ndarray) -> float:
@@ -204,15 +241,25 @@ def average_value(
         rows_of(model, [name])  # a task with no rows has no states to average over
         moments = model.tasks[name].moments
         total, count = moments.sum_phi, float(moments.rows)
+        doubt = model.target.mean_variance if model.target else 0
     else:
         known = (phi[~np.isnan(phi[:, 0])] for phi in features_at(model, name, obs))
         parts = [(phi.sum(0), len(phi)) for phi in known]
         total, count = np.sum([run[0] for run in parts], 0), sum(run[1] for run in parts)
         if not count:
             raise LogsError("obs has no whole row, so there is nothing to average")
+        doubt = _mean_doubt(model, name, obs, found.theta) if model.target else 0
     require_prior(model, "gives no intervals")
     phi = total / count
-    return around(model, phi @ found.theta, phi @ found.covariance @ phi, level)
+    return around(model, phi @ found.theta, phi @ found.covariance @ phi + doubt, level)
+
+
+def _mean_doubt(model: Model, name: str, obs: ArrayLike, theta: np.ndarray) -> float:
+    assert model.target
+    states = model.inputs.states(obs, name)
+    states = states[~np.isnan(states).any(1)][:: len(states) // ROWS_A_CALL + 1]
+    asked = completed(model, [name], np.zeros(len(states), int), states)
+    return model.target.mean_doubt(model.features, theta, asked)
 
 
 @on_model
@@ -299,8 +346,10 @@ def around(model: Model, values: Any, variances: Any, level: float) -> Interval:
 
 def features_at(model: Model, name: str, obs: ArrayLike) -> Iterator[np.ndarray]:
     """φ of checked observations, a run of rows at a time."""
-    parts = _runs(model.columns.states(obs, name))
-    return (_blanked(in_runs(apply, model.features, run), run) for run in parts)
+    for run in _runs(model.inputs.states(obs, name)):
+        asked = completed(model, [name], np.zeros(len(run), int), run)
+        found = in_runs(apply, model.features, np.concatenate(asked))
+        yield _blanked(found.reshape(*asked.shape[:2], model.d).mean(0), run)
 
 
 @on_model
@@ -317,9 +366,13 @@ def values_at(model: Model, tasks: str | Owners, states: np.ndarray, allow_new: 
 
     def call(start: int) -> np.ndarray:
         run = np.s_[start : start + ROWS_A_CALL]
-        return _blanked(in_runs(_values, shared, states[run], index[run]), states[run])
+        asked = completed(model, names, index[run], states[run])
+        drawn = [in_runs(_values, shared, x, index[run]) for x in asked]
+        return _blanked(np.mean(drawn, 0) if drawn[1:] else drawn[0], states[run])
 
-    return np.concatenate(list(model.compute.run(call, range(0, len(states) or 1, ROWS_A_CALL))))
+    # A user's function may not bear being called from several threads.
+    each: Any = map if model.target else model.compute.run
+    return np.concatenate(list(each(call, range(0, len(states) or 1, ROWS_A_CALL))))
 
 
 def _thetas(model: Model, names: Sequence[str], allow_new: bool) -> np.ndarray:

@@ -16,7 +16,6 @@ from gtdella_jax.core import ella, network, shrinkage, td
 from gtdella_jax.core.learners.method import Estimate
 from gtdella_jax.core.shrinkage.sparsity import MAX_RANK, Sparsity
 from gtdella_jax.core.shrinkage.tallies import BATCH, NoiseTally
-from gtdella_jax.driver.logs.rows import Rows
 from gtdella_jax.driver.model.store import Common
 
 FORMAT = "gtdella-model"
@@ -34,6 +33,11 @@ def _keys(names: str, **renamed: str) -> dict[str, str]:
 
 COLUMNS = _keys("names ranges labels reading seen")
 DESCRIPTORS = _keys("table scales terms tasks")
+TARGET = _keys("width random probes mean_variance")
+_NETWORK = _keys(
+    "levels low high centre scale waved frequencies loudness first second head gains "
+    "mean trace_decay rates shares tasks usual_error variances tails usual_rows paired"
+)
 # The settings of each kind of feature map, method and solver.
 SETTINGS = {
     "identity": {},
@@ -46,10 +50,8 @@ SETTINGS = {
     "onehot": _keys("levels labelled rest crossed"),
     "per-action": _keys("rest actions"),
     "custom": _keys("function probes outputs"),
-    "network": _keys(
-        "levels low high centre scale waved frequencies loudness first second head gains "
-        "mean trace_decay rates shares tasks usual_error variances tails usual_rows paired"
-    ),
+    "network": _NETWORK,
+    "committee": _NETWORK,
     "shrinkage": {},
     "learned": {},
     "paper": _keys("k mu lam solver gradient_term revisit"),
@@ -70,12 +72,6 @@ TASKS = {
     "peak": "tasks.peak :float64",
     "ending": "tasks.ending :uint64",
 }
-# A policy's rows, with the tasks end to end. `n` is the number of observation columns.
-KEPT = Rows(
-    obs="kept.obs n :float64", reward="kept.reward :float64", next_obs="kept.next_obs n :float64",
-    terminated="kept.terminated :bool", discount="kept.discount :float64",
-    ratio="kept.ratio :float64", follows="kept.follows :bool", time=None,
-)  # fmt: skip
 # The groups that have a row for each task marked in `GROUP.written`.
 STACKS = ("moments", "state", "contribution", "estimate", "watch")
 

@@ -90,6 +90,7 @@ def _line(model: Model, name: str, parts: np.ndarray) -> TaskSummary:
     theta, phi = known * parts.sum(0), sums.sum_phi / nonzero(sums.rows)
     powers = known * np.abs(np.vecdot(parts @ sums.sum_c, parts))
     variance = np.nan if estimate.covariance is None else phi @ estimate.covariance @ phi
+    variance += model.target.mean_variance if model.target else 0
     value, low, high = map(float, around(model, phi @ theta, variance, 0.9))
     return TaskSummary(
         task=name,

@@ -40,6 +40,7 @@ def backtest(
         new_rows: The numbers of rows that new tasks are given.
     """
     require_logs(logs)
+    cuts.require_logged_policy(settings)
     require_whole("moments", moments, 1, 100)
     for rows in new_rows:
         require_whole("each of new_rows", rows)

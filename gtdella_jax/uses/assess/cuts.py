@@ -100,6 +100,15 @@ class Cut:
         return found
 
 
+def require_logged_policy(settings: Mapping[str, object]) -> None:
+    """Refuse `fit`'s policy, for what follows a cut is what the logged one earned."""
+    if settings.get("policy") is not None:
+        raise SettingError(
+            "the logs show no returns of another policy to score its values on; to compare it with "
+            "the logged one, use rank_policies or gtdella rank"
+        )
+
+
 def lengths(logs: Logs) -> dict[str, int]:
     """Each task's number of transitions."""
     return {name: task.visit.rows for name, task in logs.census.tasks.items()}

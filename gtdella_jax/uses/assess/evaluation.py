@@ -86,6 +86,7 @@ def evaluate(
         holdout: The share of each task's rows to score on.
     """
     require_logs(logs)
+    cuts.require_logged_policy(settings)
     cut = Cut.holding_out(logs, holdout, _BLOCKS)
     given, held, lengths = cut.earlier(cut.stops), cut.held, cuts.lengths(logs)
     if len(held) < 2:

@@ -21,7 +21,7 @@ _PANELS = {
     ),
     "Use a model": "use.predict use.suggest use.report",
     "Check the values": "assess.backtest assess.evaluate",
-    "Learn policies": "policy.fit_policy policy.update_policy policy.act",
+    "Rank and learn policies": "policy.rank policy.fit_policy policy.update_policy policy.act",
     "Compare methods": "compare.compare studies.sweep studies.paper studies.control",
 }
 _COMMANDS = {

@@ -1,5 +1,8 @@
 """Reading what several commands take: logs with their descriptors, and another model's settings."""
 
+import pkgutil
+import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,7 @@ from gtdella_jax.driver.logs import Logs
 from gtdella_jax.driver.logs.roles import LAST_ROW, listed
 from gtdella_jax.driver.model import Model
 from gtdella_jax.driver.runtime import hosts
+from gtdella_jax.errors import SettingError
 from gtdella_jax.uses.cli import options
 from gtdella_jax.uses.cli.declared import Given
 
@@ -30,6 +34,42 @@ def descriptors(given: str | None, paths: list[Path], logs: Logs, like: Model | 
     return read_descriptors(
         paths, task, listed(given) or known, encoding, not given, logs.census.tasks
     )
+
+
+def function(name: str | None) -> Any:
+    """The function at `module:function` or `file.py:function`. A module may be in this folder."""
+    if name is None:
+        return None
+    if not names_function(name):
+        raise SettingError(
+            f"expected a function as module:function or file.py:function, not {name!r}"
+        )
+    source, _, attribute = name.rpartition(":")
+    file = Path(source).expanduser()
+    folder, module = (file.parent, file.stem) if file.suffix == ".py" else (Path(), source)
+    sys.path.insert(0, str(folder.resolve()))
+    try:
+        found = pkgutil.resolve_name(f"{module}:{attribute}")
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SettingError(f"cannot load {name}: {error}") from None
+    if not callable(found):
+        raise SettingError(f"{name} is not a function")
+    return found
+
+
+def names_function(text: str) -> bool:
+    """Whether an option's text is of a function, and not of columns."""
+    return bool(re.fullmatch(r"[^,]+:[^\W\d][\w.]*", text))
+
+
+def policies(given: list[str], columns: Given) -> tuple[dict[str, Any], Given]:
+    """The policies by name, and the columns to read, whose states then end with their actions."""
+    found = {x: function(x) if names_function(x) else listed(x) for x in given}
+    held = [name for own in found.values() if isinstance(own, list) for name in own]
+    columns = {"action": "action"} | columns
+    if held:
+        columns["obs"] = [*(x for x in listed(columns.get("obs", "obs*")) if x not in held), *held]
+    return found, columns
 
 
 def own_logs(paths: list[Path], across_hosts: bool, **reading: Any) -> Logs:
@@ -66,7 +106,9 @@ def to_assess(
     logs = gj.read_logs(options.one_or_many(paths), **columns, like=like)
     inherited: Given = {}
     if like:
-        inherited = {"trace_decay": like.trace_decay}
+        inherited = {"trace_decay": like.trace_decay} | (
+            {"policy": like.target} if like.target else {}
+        )
         if "obs" not in columns:
             inherited["features"] = untrained(like.features)
         if "method" not in settings:

@@ -23,9 +23,10 @@ class _Resuming(Watching, gj.Checkpoints):
 def fit(
     logs: options.LogFiles,
     out: options.ModelOut,
-    columns: options.Columns,
+    columns: options.ColumnsAndAction,
     settings: options.Settings,
     where: options.Where,
+    policy: options.Policy = None,
     descriptors: options.Descriptors = None,
     coordinator: options.Coordinator = None,
     hosts: options.Hosts = None,
@@ -44,6 +45,9 @@ def fit(
     process.provide_devices(where)
     across = process.join_hosts(coordinator, hosts, host, where.get("devices", 1))
     Compute(**where)  # refuses a missing device before the logs are read
+    if policy:
+        found, columns = inputs.policies([policy], columns)
+        settings["policy"] = found[policy]
     with _resuming(out) as monitor, monitor.showing("Reading"):
         data = inputs.own_logs(logs, across, **columns)
         settings["descriptors"] = inputs.descriptors(descriptors, logs, data, None)
@@ -55,9 +59,10 @@ def fit(
 def update(
     model: options.ModelFile,
     logs: options.LogFiles,
-    columns: options.Columns,
+    columns: options.ColumnsAndAction,
     how: Annotated[Given, options_of(gj.update, "retain allow_repeats")],
     where: options.Devices,
+    policy: options.SamePolicy = None,
     frozen: Annotated[
         bool, Option("--frozen", help="Leave the library and the other tasks as they are.")
     ] = False,
@@ -83,7 +88,7 @@ def update(
     if out:
         check_destination(out)
     across = process.join_hosts(coordinator, hosts, host, where.get("devices", 1))
-    read = list[Logs]()
+    read, loading = list[Logs](), where | {"policy": inputs.function(policy)}
     in_place = out is None or (out.exists() and model.exists() and out.samefile(model))
 
     def change(old: Model) -> Model:
@@ -100,9 +105,9 @@ def update(
         monitor.showing("Reading, once no other update is running"),
     ):
         if in_place and not across:
-            changed = gj.change_model(model, change, **where)
+            changed = gj.change_model(model, change, **loading)
         else:
-            changed = change(gj.load_model(model, **where))
+            changed = change(gj.load_model(model, **loading))
             gj.save_model(changed, out or model)
     names = [x for x in {**read[0].census.tasks, **read[0].clocks} if x in changed.tasks]
     show_model(changed, names, read[0], out or model, json, details)

@@ -47,6 +47,16 @@ Descriptors = Annotated[
     str | None,
     Option(help="Columns that are constant for each task, or a table with a row for each task."),
 ]
+Policy = Annotated[
+    str | None,
+    Option(help="The policy to value: module:function, or the columns that hold its action."),
+]
+SamePolicy = Annotated[
+    str | None, Option(help="The module:function that the model was fitted with, if any.")
+]
+Allowed = Annotated[
+    str | None, Option(help="A module:function that says which actions may be taken at states.")
+]
 Details = Annotated[
     bool, Option("--details", help="Show every task, and where its values come from.")
 ]

@@ -77,10 +77,17 @@ def show_model(
     notes = [*table, *sorted({str(table["note"](x)) for x in shown} if "note" in table else ())]
     for word in (word for word in notes if word in _LEGEND):
         say(f"{word}: {_LEGEND[word]}")
+    if model.target:
+        say("These are the values of the given policy, and not of the logged one.")
     if model.descriptors.table:
         say(used_descriptors(model))
     show_dropped(logs)
     say(f"Features: {model.features} (d = {model.d}). Method: {model.method.label}. Model: {path}")
+    show_memory(model, path)
+
+
+def show_memory(model: Model, path: Path) -> None:
+    """Where the model's rows are kept, if anywhere."""
     if model.memory and model.memory.tasks:
         say(f"Rows kept for later updates, which are not for sharing: {places(path)[0].name}")
 

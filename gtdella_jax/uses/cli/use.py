@@ -22,6 +22,7 @@ def predict(
     states: options.States,
     how: Annotated[Given, options_of(gj.interval, "level allow_new")],
     where: options.Device,
+    policy: options.SamePolicy = None,
     out: options.Table = None,
     for_task: options.ForTask = None,
     encoding: options.Encoding = None,
@@ -33,7 +34,7 @@ def predict(
 
     Example: gtdella predict model.npz states.csv -o values.csv
     """
-    loaded = gj.load_model(model, **where, memory=False)
+    loaded = gj.load_model(model, **where, policy=inputs.function(policy), memory=False)
     found = predictions.Predictions(loaded, states, for_task, encoding, **how)
     deliver(found, states, out, json)
 
@@ -92,6 +93,7 @@ def report(
         Argument(help="Logs to backtest on, to show how far to trust the values."),
     ] = None,
     out: Annotated[Path, Option("--out", "-o", help="The page to write.")] = Path("report.html"),
+    policy: options.SamePolicy = None,
     json: options.Json = False,
 ) -> None:
     """Write one self-contained HTML page about a model.
@@ -103,7 +105,8 @@ def report(
     options.require_place(out)
     if out.exists() and not page.is_report(out):
         raise SettingError(f"{out} exists and is not a report, so it will not be replaced")
-    loaded, tested, monitor = gj.load_model(model), None, Watching()
+    loaded = gj.load_model(model, policy=inputs.function(policy))
+    tested, monitor = None, Watching()
     with monitor.showing("Reading"):
         if logs:
             data, settings = inputs.to_assess(logs, {}, {}, loaded)

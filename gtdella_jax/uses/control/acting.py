@@ -4,7 +4,6 @@ With C the sum of φφᵀ over an action's rows, 1 / φᵀC⁻¹φ is how many t
 For one-hot features that is the plain count.
 """
 
-import dataclasses
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -20,8 +19,9 @@ from gtdella_jax.driver.logs.names import task_id
 from gtdella_jax.driver.model import Model, on_model
 from gtdella_jax.driver.model.columns import Columns
 from gtdella_jax.driver.model.query import Owners, estimate_of, warn_of_strange
+from gtdella_jax.driver.model.target import spelled
 from gtdella_jax.driver.runtime.batching import in_runs, runs
-from gtdella_jax.errors import InputError, LogsError
+from gtdella_jax.errors import InputError, LogsError, SettingError
 from gtdella_jax.uses.predictions import Predictions
 
 # An action is rare at a state if it was tried under this share as often as the favourite there.
@@ -46,17 +46,23 @@ class Guide(NamedTuple):
 
 
 @on_model
-def act(model: Model, task: Any, obs: Any, *, allow_new: bool = False) -> np.ndarray:
+def act(
+    model: Model, task: Any, obs: Any, *, allowed: Any = None, allow_new: bool = False
+) -> np.ndarray:
     """One task's best actions [n] at the states [n, obs_dim], numbered as in the logs.
 
     Where the logs barely tried an action, it is chosen only if it is clearly better.
+
+    Args:
+        allowed: Which actions may be taken, as [n, action] or [action] in the actions' numerical
+            order, or as a function like `fit_policy`'s. By default, the model's function says.
     """
     actions, columns = known_actions(model), state_columns(model)
     states = columns.states(obs, name := task_id(task))
     if np.isnan(states).any():
         raise LogsError(f"row {np.isnan(states).any(1).argmax()} of obs has a missing value")
     warn_of_strange(np.count_nonzero(model.strangeness(states)))
-    return _as_logged(greedy(model, name, states, allow_new), actions)
+    return _as_logged(greedy(model, name, states, allow_new, allowed), actions)
 
 
 class Actions(Predictions):
@@ -68,13 +74,12 @@ class Actions(Predictions):
         return state_columns(self._model)
 
     def _values(self, tasks: Owners, states: np.ndarray) -> tuple:
-        found = np.zeros(len(states))
+        found, whole = np.full(len(states), np.nan), ~np.isnan(states).any(1)
         with self._model.compute.scope():
             for name, rows in tasks.groups():
-                found[rows] = greedy(
-                    self._model, name, np.nan_to_num(states[rows]), self._allow_new
-                )
-        return (np.where(np.isnan(states).any(1), np.nan, found),)
+                if len(rows := rows[whole[rows]]):
+                    found[rows] = greedy(self._model, name, states[rows], self._allow_new)
+        return (found,)
 
     def __iter__(self) -> Iterator[tuple]:
         actions = known_actions(self._model)
@@ -86,11 +91,46 @@ def _as_logged(found: np.ndarray, actions: np.ndarray) -> np.ndarray:
     return found.astype(int) if (actions == actions.round()).all() else found
 
 
-def greedy(model: Model, name: str, states: np.ndarray, allow_new: bool = False) -> np.ndarray:
+def greedy(
+    model: Model, name: str, states: np.ndarray, allow_new: bool = False, allowed: Any = None
+) -> np.ndarray:
     """`act`, for checked states."""
     features: Any = model.features
     shared = features.rest, guide(model, name, allow_new)
-    return features.actions[in_runs(best, shared, states).astype(int)]
+    mask = _mask(model, name, states, model.allowed if allowed is None else allowed)
+    return features.actions[in_runs(best, shared, states, mask).astype(int)]
+
+
+def _mask(model: Model, name: str, states: np.ndarray, allowed: Any) -> np.ndarray:
+    """[state, action]."""
+    actions = known_actions(model)
+    if allowed is None:
+        return np.ones((len(states), len(actions)), bool)
+    mask = np.asarray(
+        allowed(name, spelled(model.columns.labels, states)) if callable(allowed) else allowed
+    )
+    if (
+        mask.ndim not in (1, 2)
+        or mask.shape[:-1] not in ((), (len(states),))
+        or not np.isin(mask, (0, 1)).all()
+    ):
+        raise SettingError(
+            f"allowed must be true or false, for each of {len(states):,} states and each action"
+        )
+    # Actions that are numbered from 0 may have a column for some that were never logged.
+    if np.isin(actions, range(mask.shape[-1])).all():
+        mask = mask[..., actions.astype(int)]
+    if mask.shape[-1] != len(actions):
+        raise SettingError(
+            f"allowed has {mask.shape[-1]} columns, but the actions are {_as_logged(actions, actions).tolist()}"
+        )
+    mask = np.broadcast_to(mask.astype(bool), (len(states), len(actions)))
+    if not (any_allowed := mask.any(1)).all():
+        state = spelled(model.columns.labels, states)[any_allowed.argmin()].tolist()
+        raise SettingError(
+            f"none of the logged actions is allowed for task {name!r} at the state {state}"
+        )
+    return mask
 
 
 def guide(model: Model, name: str, allow_new: bool = False) -> Guide:
@@ -108,7 +148,7 @@ def guide(model: Model, name: str, allow_new: bool = False) -> Guide:
 
 def known_actions(model: Model) -> np.ndarray:
     """Those that a policy chooses among."""
-    if not isinstance(features := getattr(model, "features", None), PerAction):
+    if not isinstance(features := getattr(model, "features", None), PerAction) or model.target:
         raise InputError("expected a model from fit_policy")
     return features.actions
 
@@ -116,12 +156,7 @@ def known_actions(model: Model) -> np.ndarray:
 def state_columns(model: Model) -> Columns:
     """A policy's columns, without the last, which is the action."""
     known_actions(model)
-    columns = model.columns
-    parts = {
-        name: (x := getattr(columns, name)) and x[:-1]
-        for name in ("names", "ranges", "labels", "seen")
-    }
-    return dataclasses.replace(columns, **parts)
+    return model.columns.without(1)
 
 
 def _pool(model: Model) -> tuple[np.ndarray, float]:
@@ -150,18 +185,18 @@ def _inverse(blocks: np.ndarray) -> np.ndarray:
 
 @jax.jit
 @precise
-def best(shared: tuple[FeatureMap, Guide], states: Array) -> Array:
-    """The place of the best action at each state, from the state's features and a guide."""
+def best(shared: tuple[FeatureMap, Guide], states: Array, allowed: Array) -> Array:
+    """The place of the best allowed action at each state, from the state's features and a guide."""
     phi, guide = shared[0](states), shared[1]
 
     def form(matrices: Array) -> Array:
         return jnp.maximum((jnp.tensordot(phi, matrices, (1, 1)) * phi[:, None]).sum(2), 0)
 
     own, pooled = (1 / nonzero(form(x)) for x in (guide.own, guide.pooled))
-    rarity = jnp.maximum(1 - own / (_RARE * own.max(1, keepdims=True)), 0)
+    rarity = jnp.maximum(1 - own / nonzero(_RARE * (allowed * own).max(1, keepdims=True)), 0)
     moments = jnp.einsum("ni,aibj,nj->nab", phi, guide.covariance, phi)
     doubt = jnp.maximum(jnp.diagonal(moments, 0, 1, 2), 0)
-    barred = (rarity > 0) & (pooled < _FEWEST_TRIES)
+    barred = ~allowed | (rarity > 0) & (pooled < _FEWEST_TRIES)
     values, shared_values = (
         jnp.where(barred, -jnp.inf, phi @ theta.T - _CAUTION * rarity * jnp.sqrt(doubt))
         for theta in (guide.theta, guide.shared)

@@ -16,16 +16,18 @@ from gtdella_jax.driver.learn import vetting
 from gtdella_jax.driver.learn.features import choose, is_tabular, names_network
 from gtdella_jax.driver.learn.notices import warn_of_dropped
 from gtdella_jax.driver.learn.repeats import without_repeats
+from gtdella_jax.driver.learn.targets import MAX_ACTIONS
 from gtdella_jax.driver.learn.training import for_actions
 from gtdella_jax.driver.logs import Chunk, Logs, Rows, checks, parts, require_logs
 from gtdella_jax.driver.logs.steps import concatenate
 from gtdella_jax.driver.model import Model, on_model
+from gtdella_jax.driver.model.memory import Kept, Memory
+from gtdella_jax.driver.model.target import Policy
 from gtdella_jax.driver.runtime.batching import frozen
 from gtdella_jax.driver.runtime.compute import Compute
-from gtdella_jax.errors import LogsError, Notice, require_whole
+from gtdella_jax.errors import LogsError, Notice, SettingError, require_whole
 from gtdella_jax.uses.control.acting import greedy, known_actions
 
-MAX_ACTIONS = 32
 # The iteration stops once fewer of the logged states than the first share change their action.
 # Under the second it also stops if that share no longer falls, for it is then cycling among near
 # ties.
@@ -39,17 +41,24 @@ def fit_policy(
     features: FeatureMap | Callable | str | None = None,
     *,
     rounds: int = 15,
+    allowed: Policy | None = None,
     **settings: Any,
 ) -> Model:
     """Learn a library of action values, and for each task the policy that earns the most reward.
 
     The logs need `action`, with a few distinct numbers. Negate costs. `settings` are as for `fit`.
-    The model keeps the rows, which `adapt_policy` needs.
+    The model's memory keeps the rows, which `adapt_policy` needs.
 
     Args:
         features: Those of the state, as for fit; by default, a network for large logs.
         rounds: The most rounds of policy iteration.
+        allowed: A function of one task's id and its states that says which actions may be taken, as
+            [state, action] in the actions' numerical order. The model goes on using it.
     """
+    if not (allowed is None or callable(allowed)):
+        raise SettingError("allowed must be a function of a task's id and its states")
+    if "policy" in settings:
+        raise SettingError("fit_policy learns its own policy; to value a given one, use fit")
     paired, actions = with_actions(logs)
     with Compute(settings.get("device")).scope():
         learns = names_network(features)
@@ -66,11 +75,13 @@ def fit_policy(
         fixed,
         rows,
         chosen,
-        lambda x: learn.fit(x, PerAction(fixed, actions), **settings),
+        lambda x: dataclasses.replace(
+            learn.fit(x, PerAction(fixed, actions), **settings), allowed=allowed
+        ),
         rounds,
     )
     return _keeping(
-        model, frozen(rows), {name: (x.visit,) for name, x in paired.census.tasks.items()}
+        model, {}, frozen(rows), {name: (x.visit,) for name, x in paired.census.tasks.items()}
     )
 
 
@@ -104,9 +115,10 @@ def adapt_policy(
     if not names:
         return model
     rows, earlier = parts.by_task(fresh), [x for x in names if x in model.tasks and not replace]
-    rows |= {x: concatenate([model.kept[x], rows[x]]) for x in earlier if x in model.kept}
-    # A file of version 1 kept no rows. It has only their sums, and those stay in.
-    summed = [name for name in earlier if name not in model.kept]
+    kept = model.memory.tasks if model.memory else {}
+    rows |= {x: concatenate([kept[x].rows, rows[x]]) for x in earlier if x in kept}
+    # A model without its memory has only the earlier rows' sums, and those stay in.
+    summed = [name for name in earlier if name not in kept]
     again = [name for name in names if name not in summed]
 
     def evaluate(logs: Logs) -> Model:
@@ -139,7 +151,7 @@ def adapt_policy(
     visits = {
         x: (*(model.tasks[x].visits if x in earlier else ()), extents[x].visit) for x in names
     }
-    return _keeping(adapted, frozen({x: rows[x] for x in again}), visits)
+    return _keeping(adapted, kept, frozen({x: rows[x] for x in again}), visits)
 
 
 def with_actions(logs: Logs) -> tuple[Logs, np.ndarray]:
@@ -204,9 +216,12 @@ def _iterate(
     return model
 
 
-def _keeping(model: Model, rows: Mapping[str, Rows], visits: dict[str, tuple]) -> Model:
+def _keeping(
+    model: Model, earlier: Mapping[str, Kept], rows: Mapping[str, Rows], visits: dict[str, tuple]
+) -> Model:
     """With these tasks' rows, and hashes of their logs that no policy's choices are part of."""
     model = model.put(
         model.tasks.rows(visits), visits=np.fromiter(visits.values(), object), changed=False
     )
-    return dataclasses.replace(model, kept={**model.kept, **rows})
+    new = {name: Kept(own, len(own.reward)) for name, own in rows.items()}
+    return dataclasses.replace(model, memory=Memory({**earlier, **new}))

@@ -118,6 +118,7 @@ def columns(roles: Roles, sheet: "Sheet", spelling: Spelling) -> dict[str, Any]:
         "ids": lambda name: sheet.stem if name == BY_FILE else sheet.ids(name),
         "states": lambda names: states(sheet, names, spelling),
         "numbers": sheet.numbers,
+        "actions": lambda names: _actions(sheet, names),
         "times": lambda name: sheet.times(name, roles.time_format, spelling.orders),
     }
     named = {part: getattr(roles, part) for part in PARTS}
@@ -152,6 +153,11 @@ def states(sheet: "Sheet", names: Sequence[str], spelling: Spelling) -> np.ndarr
         return codes[rows]
 
     return np.column_stack([column(j, name) for j, name in enumerate(names)])
+
+
+def _actions(sheet: "Sheet", names: str | Sequence[str]) -> np.ndarray:
+    found = [sheet.numbers(name) for name in _listed(sheet, names, ())]
+    return np.column_stack(found) if found[1:] else found[0]
 
 
 def _listed(sheet: "Sheet", names: str | Sequence[str], taken: Sequence[str]) -> list[str]:

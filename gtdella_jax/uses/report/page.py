@@ -71,7 +71,7 @@ def _untested(lines: Sequence[TaskSummary]) -> str:
 
 
 def _slices(model: Model) -> Iterator[_Slice]:
-    columns = model.columns
+    columns = model.inputs
     middle = np.array(columns.ranges)[:, 1]
     varying = [j for j, (low, _, high) in enumerate(columns.ranges) if low < high]
     for j in varying[:_PLOTTED_COLUMNS]:
@@ -114,7 +114,10 @@ def _library(model: Model, found: Parameters, slices: Sequence[_Slice]) -> str:
     names = [f"Direction {j + 1}" for j in range(min(rank, _SHOWN_CODES))]
 
     def effect(along: _Slice) -> str:
-        effects = np.concatenate(list(query.features_at(model, "", along.states))) @ found.basis
+        effects = (
+            np.concatenate(list(query.features_at(model, found.tasks[0], along.states)))
+            @ found.basis
+        )
         lines = [Line(*[effects[:, j]] * 3) for j in range(len(names))]
         return chart(along.title, along.x, lines, along.labels)
 

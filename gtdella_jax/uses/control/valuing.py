@@ -1,0 +1,132 @@
+"""The mean value of each of several policies at the logged states, in parts that can be compared.
+
+Each policy has a committee of its own. Its members are kept from the same rows whatever the policy,
+so the errors that two policies share cancel in their difference.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from gtdella_jax.core.features.base import apply
+from gtdella_jax.core.network.committee import MEMBERS
+from gtdella_jax.driver.learn import targets, training
+from gtdella_jax.driver.logs import Chunk, Logs, Rows, parts
+from gtdella_jax.driver.logs.excerpt import capacity
+from gtdella_jax.driver.logs.steps import concatenate, pick
+from gtdella_jax.driver.model.query import LEVEL, Interval
+from gtdella_jax.driver.model.target import departures, untried
+from gtdella_jax.driver.runtime.batching import in_runs
+from gtdella_jax.uses.assess.cuts import lengths
+
+# A task's id and its observations, to the policy's actions [row, column].
+Act = Callable[[str, np.ndarray], np.ndarray]
+
+
+class Means(NamedTuple):
+    """For each task: a mean value, its members' departures, and the deviation from untried actions."""
+
+    value: np.ndarray
+    departures: np.ndarray
+    guessed: np.ndarray
+
+    def __sub__(self, other: "Means") -> "Means":
+        guessed = np.hypot(self.guessed, other.guessed)
+        return Means(self.value - other.value, self.departures - other.departures, guessed)
+
+    def interval(self, tasks: Any = np.s_[:]) -> Interval:
+        """For the mean of these tasks."""
+        value, apart, guessed = (x[tasks].mean(0) for x in self)
+        reach = np.hypot(reach_of(apart @ apart, MEMBERS), special.ndtri(0.5 + LEVEL / 2) * guessed)
+        return between(value, reach)
+
+
+class Valued(NamedTuple):
+    """A policy's `Means`; and for each row, its value there, its TD error, and if it is untried."""
+
+    means: Means
+    values: np.ndarray
+    errors: np.ndarray
+    untried: np.ndarray
+
+
+def reach_of(variance: float, groups: int) -> float:
+    """Half the width of an interval, for a variance that was found from so many groups."""
+    return special.stdtrit(groups - 1, 0.5 + LEVEL / 2) * variance**0.5
+
+
+def between(value: Any, reach: Any) -> Interval:
+    """Of plain numbers."""
+    return Interval(*map(float, (value, value - reach, value + reach)))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """As many of the logs' latest rows as training takes, with each task's together in one chunk.
+
+    Attributes:
+        state: The observation columns that are the state, and not some policy's action.
+    """
+
+    logs: Logs
+    chunk: Chunk
+    state: Sequence[int]
+    seed: int
+
+    @classmethod
+    def of(cls, logs: Logs, state: Sequence[int], seed: int) -> "Sample":
+        width, names = targets.actions_of(next(iter(logs))).shape[1], logs.excerpt
+        most = capacity(logs.obs_dim + width) // len(names)
+        spans = {x: (max(n - most, 0), n) for x, n in lengths(logs).items() if x in names}
+        pieces: dict[str, list] = {name: [] for name in spans}
+        for chunk in parts.between(logs, spans):
+            columns = chunk.rows._replace(time=None), targets.actions_of(chunk), chunk.behaviour
+            for name, span in chunk.spans():
+                pieces[name].append(pick(columns, span))
+        whole = concatenate([piece for own in pieces.values() for piece in own])
+        gammas = np.array([logs.census.tasks[name].gamma for name in spans])
+        chunk = Chunk(list(spans), gammas, np.array([b - a for a, b in spans.values()]), *whole)
+        return cls(logs.remade(lambda: iter([chunk])), chunk, state, seed)
+
+    def chosen(self, act: Act) -> np.ndarray:
+        """The policy's action at each row's state."""
+        return np.vstack(
+            [act(name, self.chunk.rows.obs[span]) for name, span in self.chunk.spans()]
+        )
+
+    def valued(self, act: Act | None) -> Valued:
+        """That of a policy, or for None the logged one's, which needs no actions."""
+        rows, width = self.chunk.rows, np.shape(self.chunk.action)[1]
+        states = rows.obs[:, self.state]
+        if act:
+            logs = targets.following(self.logs, self.state, act, width)
+            states = np.hstack([states, self.chosen(act)])
+        else:
+            own = rows._replace(
+                obs=states, next_obs=rows.next_obs[:, self.state], ratio=rows.ratio**0
+            )
+            logs = targets.restricted(self.logs, self.state)
+            logs = logs.remade(lambda: iter([self.chunk._replace(rows=own)]))
+        logs = replace(logs, noted=parts.by_task(logs))
+        features, thetas = training.for_policy(logs, self.seed)
+        thetas = np.repeat(thetas, self.chunk.counts, 0)
+
+        def value(obs: np.ndarray) -> np.ndarray:
+            return np.vecdot(in_runs(apply, features, obs), thetas)
+
+        given: Rows = next(iter(logs)).rows
+        errors = given.reward + given.discount * value(given.next_obs) - value(given.obs)
+        values, apart = value(states), departures(features, thetas, states[None])
+        here = guessed = np.zeros(len(states))
+        if act:
+            support = training.support(logs, self.seed)
+            here, later = untried(support, states)
+            guessed = support.variance(here + later) ** 0.5
+        means = Means(*(self._by_task(x) for x in (values, apart, guessed)))
+        return Valued(means, values, errors, here)
+
+    def _by_task(self, values: np.ndarray) -> np.ndarray:
+        return np.array([values[span].mean(0) for _, span in self.chunk.spans()])
