@@ -107,7 +107,8 @@ def test_files_of_every_released_format_open_whole_and_go_on(name):
     assert_allclose(gj.parameters(model).theta, list(weights.values()), 1e-6, slack)
     if name.endswith("policy"):
         assert gj.control.act(model, 1, EYE[:2, :2]).tolist() == [3, 7]
-        assert [len(x.reward) for x in model.kept.values()] == [200] * 2 * (name != "v1-policy")
+        kept = model.memory.tasks.values() if model.memory else []
+        assert [len(x.rows.reward) for x in kept] == [200] * 2 * (name != "v1-policy")
         more = {"obs": EYE[:2, :2], "next_obs": EYE[:2, :2], "action": [3, 7], "reward": [1, 1]}
         adapted = gj.control.adapt_policy(model, gj.from_arrays(task=1, gamma=0.5, **more))
         assert gj.summary(adapted, 1)[0].rows == 202
@@ -130,7 +131,9 @@ def test_a_released_library_still_gives_its_own_weights_when_they_are_found_agai
 def test_every_kind_of_released_model_gives_the_answers_that_it_gave(name):
     gj.save_model(gj.load_model(MODELS / f"{name}.npz"), "again.npz")
     model = gj.load_model("again.npz")
-    states = [[x, word, *[1] * bool(model.kept)] for x, word in ((-1, "eco"), (0.5, "boost"))]
+    states = [
+        [x, word, *[1] * name.endswith("policy")] for x, word in ((-1, "eco"), (0.5, "boost"))
+    ]
     for task, expected in ANSWERS[name].items():
         found = [gj.predict(model, task, states)]
         for of in ("value", "return") if model.has_prior else ():

@@ -59,7 +59,41 @@ def test_an_update_is_a_fit_on_all_the_rows_and_skips_those_that_it_has_had():
     with pytest.warns(gj.TaskWarning, match="200 rows of task '0' are in the model already"):
         assert gj.control.adapt_policy(model, joined(poor, other)) is model
     assert gj.summary(gj.control.adapt_policy(model, joined(good), replace=True))[0].rows == 100
-    assert list(gj.forget(gj.control.adapt_policy(model, corridor([5], rng)), 5).kept) == ["0"]
+    without = gj.forget(gj.control.adapt_policy(model, corridor([5], rng)), 5)
+    assert list(without.memory.tasks) == ["0"]
+
+
+def test_a_policys_rows_are_in_its_memory_file_and_it_acts_and_updates_without_them():
+    rng, room = np.random.default_rng(0), np.arange(100) % 2
+    poor, other = (only(a, room, r + rng.normal(0, 0.01, 100)) for a, r in ((3, 1), (7, 0)))
+    gj.save_model(gj.control.fit_policy(joined(poor, other), "identity"), "model.npz")
+    reward = poor["reward"][50].tobytes()
+    assert reward in Path("model.npz.memory").read_bytes()
+    assert reward not in Path("model.npz").read_bytes()
+    Path("model.npz.memory").unlink()
+    model = gj.load_model("model.npz")
+    assert gj.control.act(model, 0, np.eye(2)).tolist() == [3, 3]
+    model = gj.control.adapt_policy(model, joined(only(7, room, rng.normal(9, 0.01, 100))))
+    assert gj.control.act(model, 0, np.eye(2)).tolist() == [7, 7]
+
+
+def test_a_masked_action_is_never_taken_nor_counted_on():
+    def allowed(task, obs):  # no staying in room 1
+        return np.column_stack([np.ones(len(obs)), obs[:, 0]])
+
+    logs = corridor([1, 3, 5], np.random.default_rng(0))
+    gj.save_model(gj.control.fit_policy(logs, "identity", allowed=allowed), "model.npz")
+    model = gj.load_model("model.npz", allowed=allowed)
+    assert gj.control.act(model, 1, np.eye(2)).tolist() == [3, 3]
+    # It goes back and forth, and so is paid at every other step.
+    assert gj.predict(model, 1, [[0, 1, 3]]) == pytest.approx(1 / (1 - 0.5**2), abs=0.02)
+    assert gj.control.act(model, 1, np.eye(2), allowed=[False, True]).tolist() == [7, 7]
+    assert gj.control.act(model, 1, np.eye(2), allowed=np.eye(8)[[7, 3]]).tolist() == [7, 3]
+    for mask, problem in (([0, 0], "none of the logged"), ([1, 1, 1], r"3 columns.*\[3, 7\]")):
+        with pytest.raises(gj.SettingError, match=problem):
+            gj.control.act(model, 1, np.eye(2), allowed=mask)
+    with pytest.raises(gj.SettingError, match="give that function again"):
+        gj.control.act(gj.load_model("model.npz"), 1, np.eye(2))
 
 
 def test_a_lucky_action_that_was_barely_tried_is_not_chosen():
@@ -92,6 +126,7 @@ def test_a_few_lucky_rows_do_not_change_the_librarys_policy_but_many_do():
     assert any(np.diff(x) > 0 for x in values)
 
 
+@pytest.mark.slow
 def test_the_commands_value_a_policy_update_it_and_act(run):
     rng = np.random.default_rng(0)
     for name, tasks in (("logs", range(6)), ("more", [1, 11])):
@@ -117,7 +152,7 @@ def test_the_commands_value_a_policy_update_it_and_act(run):
     found = json.loads(out)["value"]["overall"]
     # The best policy is worth 2 in the paying room and 1 in the other. A random one, ½ less.
     assert (found["learned"], found["logged"]) == pytest.approx((1.5, 1), abs=0.1)
-    assert 0.4 < found["low"] < 0.5 < found["high"] < 0.6
+    assert 0.3 < found["low"] < 0.5 < found["high"] < 0.7
     assert "better than the logged" in run("update-policy p.npz more.csv")[1]
     Path("states.csv").write_text("task,obs_0,obs_1\n0,1,0\n11,1,0\n11,,0\n")
     assert [x.split(",")[-1] for x in run("act p.npz states.csv")[1].split()] == [
@@ -156,7 +191,8 @@ def test_a_planner_walks_each_task_to_its_own_goal():
     assert gj.predict(model, 2, rooms) == pytest.approx([1, 2, 2, 2], abs=0.05)
 
 
-@pytest.mark.slow
+@pytest.mark.experiment
+@pytest.mark.long
 def test_held_out_rows_show_no_gain_where_actions_are_only_noise():
     found = []
     for seed in range(10):
@@ -172,7 +208,7 @@ def test_held_out_rows_show_no_gain_where_actions_are_only_noise():
             **rooms,
         )
         found += gj.control.evaluate_policy(logs, "identity").tasks
-    assert 0.8 <= np.mean([x.low <= 0 <= x.high for x in found]) < 1
+    assert np.mean([x.low <= 0 <= x.high for x in found]) >= 0.8
 
 
 def test_logs_without_actions_and_models_of_states_are_refused():

@@ -5,7 +5,7 @@ logs take the policy's action. A second output counts the later steps at which t
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,19 +30,26 @@ class Support(NamedTuple):
     Attributes:
         step: The rewards' deviation, by which each untried step is taken to be unsure.
         most: The width of the values that the logged rewards allow.
+        horizon: The most steps that a value looks ahead.
     """
 
     network: Network
     threshold: Array
     step: Array
     most: Array
+    horizon: Array
 
     def untried(self, obs: Array) -> tuple[Array, Array]:
-        """Whether each row's action is untried, and the discounted number of such steps after it."""
+        """Whether each row's action is untried, and the discounted number of later such steps."""
         odds, later = _outputs(self.network, self.network.standardised(obs))
         return odds < self.threshold, jnp.exp(later)
 
-    def variance(self, steps: Array | np.ndarray) -> Array | np.ndarray:
+    def ratios(self, obs: Array) -> Array:
+        """About how much likelier the policy is than the logs to take each row's action."""
+        odds, _ = _outputs(self.network, self.network.standardised(obs))
+        return jnp.exp(-jnp.maximum(odds, self.threshold))
+
+    def variance(self, steps: Any) -> Any:
         """What this many untried steps add to a value's."""
         return (self.step * steps).clip(0, self.most) ** 2
 
@@ -73,7 +80,7 @@ def train(frame: Network, tape: Tape, units: framing.Units, smooth: Array, key: 
 
     def step(now: descent.Descent, given: tuple[Array, Array]) -> tuple[descent.Descent, None]:
         size, keys = given
-        at = places.drawn(jax.random.uniform(keys[0], _BATCH, jnp.float32))
+        at = places.drawn(jax.random.uniform(keys[0], (_BATCH,), jnp.float32))
         after = tape.obs[at + 1]
         odds, later = _outputs(weights.plain(frame, now.average), after)
         targets = tape.discount[at] * jnp.minimum((odds < threshold) + jnp.exp(later), horizon)
@@ -86,6 +93,5 @@ def train(frame: Network, tape: Tape, units: framing.Units, smooth: Array, key: 
     found, _ = jax.lax.scan(step, start, (sizes, jax.random.split(key, (_STEPS, 2))))
     least, most = tape.bounds
     network = dataclasses.replace(weights.plain(frame, found.average), mean=np.zeros(2))
-    return Support(
-        network, threshold, scale * tape.mean(tape.reward**2) ** 0.5, scale * (most - least)
-    )
+    deviation = scale * tape.mean(tape.reward**2) ** 0.5
+    return Support(network, threshold, deviation, scale * (most - least), horizon)

@@ -33,14 +33,14 @@ class Blocks(NamedTuple):
 
 
 class Places(NamedTuple):
-    """Some of a tape's steps, which are the first `count` of these."""
+    """Some of a tape's steps, which are the first `size` of these."""
 
     steps: Array
-    count: Array
+    size: Array
 
     def drawn(self, uniform: Array) -> Array:
         """One for each number in [0, 1)."""
-        return self.steps[(uniform * self.count.astype(uniform.dtype)).astype(jnp.int32)]
+        return self.steps[(uniform * self.size.astype(uniform.dtype)).astype(jnp.int32)]
 
 
 class Tape(NamedTuple):

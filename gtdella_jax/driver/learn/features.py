@@ -61,9 +61,9 @@ def choose(
     logs: Logs,
 ) -> FeatureMap:
     """Resolve a map, a JAX function, the name of a fixed map, or None for the default fixed map."""
-    if logs.width == 1 and logs.obs_dim - 1 in logs.categories:
-        if not isinstance(features, PerAction | Network):
-            return PerAction(choose(features, _states_only(logs)), logs.census.levels[-1])
+    separate = logs.width == 1 and logs.obs_dim - 1 in logs.categories
+    if separate and not isinstance(features, PerAction | Network):
+        return PerAction(choose(features, _states_only(logs)), logs.census.levels[-1])
     name = features.strip().lower() if isinstance(features, str) else None
     if name == "fixed":
         features = None

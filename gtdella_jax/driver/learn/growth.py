@@ -64,7 +64,7 @@ def chosen(logs: Logs, growth: Growth, earlier: Any) -> tuple[FeatureMap, Any]:
     """The features for these logs, and what a network's next training goes on from."""
     if not growth.always:
         fixed = choose(None, logs)
-        if is_tabular(fixed) or not training.is_worthwhile(logs):
+        if (is_tabular(fixed) and targets.are_all_tried(logs)) or not training.is_worthwhile(logs):
             return fixed, None
     progress.announce("Training the features")
     if logs.width:

@@ -60,8 +60,8 @@ def take_in(model: Model, logs: Logs, request: Request) -> Model:
     found = corrections(model, given) if revised and not model.target else UNCORRECTED
     unseen, names = without_repeats(model, logs, names, found) if revised else (logs, names)
     if model.target:
-        model = replace(model, target=targets.noticing_chance(model.target, unseen))
-        unseen = targets.joined(unseen, model.target)
+        target = targets.noticing_chance(model.target, unseen)
+        model, unseen = replace(model, target=target), targets.joined(unseen, target)
         progress.depends_on(unseen.census.digest)
     settings = model.features, model.method, model.trace_decay, model.growth, model.compute
     progress.depends_on(list(extents.items()), logs.census.digest, request, settings)

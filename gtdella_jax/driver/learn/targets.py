@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from gtdella_jax.core.features import Committee
 from gtdella_jax.driver.learn import training
 from gtdella_jax.driver.learn.features import probes
 from gtdella_jax.driver.learn.notices import warn
 from gtdella_jax.driver.logs import Chunk, Logs, checks
 from gtdella_jax.driver.logs.names import figure, key
+from gtdella_jax.driver.logs.repeats import state_hashes
 from gtdella_jax.driver.logs.roles import listed
 from gtdella_jax.driver.logs.spool import Spool
 from gtdella_jax.driver.model.columns import FEW_VALUES
@@ -159,11 +161,27 @@ def are_separate(values: np.ndarray | None, rows: int) -> bool:
     return len(values) <= (MAX_ACTIONS if whole else min(FEW_VALUES, rows / 10))
 
 
+def are_all_tried(logs: Logs) -> bool:
+    """Whether each next state, with any policy's action there, is also some row's own."""
+    if not logs.width:
+        return True
+    tasks = logs.excerpt.values()
+    ahead = np.vstack([rows.next_obs for rows in tasks])
+    return bool(np.isin(state_hashes(ahead), state_hashes(np.vstack([x.obs for x in tasks]))).all())
+
+
 def supported(model: Model, logs: Logs, seed: int) -> Model:
     """A model whose features have just been chosen for these joined logs, with their support."""
     if not model.target:
         return model
-    target = replace(model.target, support=training.support(logs, seed))
+    support = training.support(logs, seed)
+    if not isinstance(model.features, Committee):
+        # A fixed map may give an untried action no value at all, however large the rewards are.
+        size = np.sqrt(np.mean([np.mean(rows.reward**2) for rows in logs.excerpt.values()]))
+        support = support._replace(
+            step=np.maximum(support.step, size * support.horizon), most=np.array(np.inf)
+        )
+    target = replace(model.target, support=support)
     ahead = _successors(logs)
     theta = np.asarray(getattr(model.features, "mean", np.zeros(model.d)))
     doubt = target.mean_doubt(model.features, theta, ahead[None])

@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from gtdella_jax.core.features import Committee, FeatureMap, Network
+from gtdella_jax.core.features.base import as_parameter
 from gtdella_jax.core.network import actions, committee, framing, training
 from gtdella_jax.core.network import support as supports
 from gtdella_jax.core.network.tape import Tape, laid_out, ordinary
@@ -89,7 +90,7 @@ def support(logs: Logs, seed: int) -> supports.Support:
     smooth = (places >= logs.obs_dim - logs.width) & ~np.isin(places, logs.categories)
     given = *_stepwise(frame_for(logs, False), *padded_steps(_trainable(logs))), _seed(seed)
     network, *numbers = jax.device_get(_support(smooth, *given))
-    return supports.Support(dataclasses.replace(network), *(np.array(x, float) for x in numbers))
+    return supports.Support._make([dataclasses.replace(network), *map(as_parameter, numbers)])
 
 
 def for_actions(logs: Logs, paired: Logs, known: np.ndarray, seed: int) -> Network:

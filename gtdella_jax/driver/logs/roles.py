@@ -14,7 +14,7 @@ Names = str | Sequence[str] | None
 
 
 def _role(about: str, holds: str | None = "numbers", found_as: tuple[str, ...] = ()) -> Any:
-    """A part that `holds` numbers, states, actions, ids or times, or None for a setting of the reader.
+    """A part that `holds` numbers, states, actions, ids or times; None for a reader's setting.
 
     An optional part that is not named is looked for under the names `found_as`.
     """

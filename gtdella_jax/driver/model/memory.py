@@ -38,7 +38,7 @@ class Kept(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """It is saved in a file of its own. A learned policy keeps every row, and other models a sample.
+    """It has a file of its own. A learned policy keeps every row, and other models a sample.
 
     Attributes:
         tasks: Past the bound, a fair sample of them.

@@ -35,7 +35,7 @@ class Target:
         random: Whether the function was seen to give different actions at one state.
         probes: A task, some made-up states and the function's actions there, to know it again by.
         support: Where the logs tried the policy's actions.
-        mean_variance: What the members' disagreement and untried actions add to a task's mean value.
+        mean_variance: What the networks' disagreement and untried actions add to a mean value's.
     """
 
     width: int
@@ -48,7 +48,7 @@ class Target:
     def completed(
         self, labels: Labels, names: Sequence[str], places: np.ndarray, states: np.ndarray
     ) -> np.ndarray:
-        """[draw, row, column]: each state, whose task is `names[place]`, with the policy's action."""
+        """[draw, row, column]: each state, of the task `names[place]`, with the action."""
         if self.policy is None:
             return states[None]
         found = np.full((DRAWS if self.random else 1, len(states), self.width), np.nan)

@@ -9,7 +9,6 @@ import gtdella_jax as gj
 from gtdella_jax.driver.logs import Logs
 from gtdella_jax.driver.logs.names import figure
 from gtdella_jax.driver.model import Model
-from gtdella_jax.driver.model.query import Interval
 from gtdella_jax.uses.cli import inputs, options
 from gtdella_jax.uses.cli.declared import Given, options_of
 from gtdella_jax.uses.cli.learn import check_destination
@@ -19,6 +18,7 @@ from gtdella_jax.uses.cli.use import deliver
 from gtdella_jax.uses.control.acting import Actions, known_actions
 from gtdella_jax.uses.control.evaluation import PolicyValue, TooFewRows
 from gtdella_jax.uses.control.ranking import LOGGED
+from gtdella_jax.uses.control.valuing import Figure
 
 _Holdout = Annotated[Given, options_of(gj.control.evaluate_policy, "holdout")]
 _ROUNDS = options_of(gj.control.fit_policy, "rounds")
@@ -74,7 +74,7 @@ def rank(
     show_dropped(data)
 
 
-def _shown(found: Interval | None) -> str:
+def _shown(found: Figure | None) -> str:
     return "{} ({} to {})".format(*map(figure, found)) if found else ""
 
 

@@ -122,7 +122,8 @@ def _mask(model: Model, name: str, states: np.ndarray, allowed: Any) -> np.ndarr
         mask = mask[..., actions.astype(int)]
     if mask.shape[-1] != len(actions):
         raise SettingError(
-            f"allowed has {mask.shape[-1]} columns, but the actions are {_as_logged(actions, actions).tolist()}"
+            f"allowed has {mask.shape[-1]} columns, but the actions are "
+            f"{_as_logged(actions, actions).tolist()}"
         )
     mask = np.broadcast_to(mask.astype(bool), (len(states), len(actions)))
     if not (any_allowed := mask.any(1)).all():

@@ -82,8 +82,8 @@ def evaluate_policy(
         logged = sample.valued(None).means
 
     def gain(name: str | None, tasks: Any) -> Gain:
-        values = (x.interval(tasks).value for x in (learned, logged))
-        return Gain(name, *values, *(learned - logged).interval(tasks)[1:])
+        _, low, high = (learned - logged).interval(tasks)
+        return Gain(name, learned.interval(tasks).value, logged.interval(tasks).value, low, high)
 
     overall = gain(None, slice(None))
     tasks = [gain(name, [i]) for i, name in enumerate(sample.chunk.tasks)]

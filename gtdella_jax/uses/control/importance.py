@@ -40,8 +40,8 @@ def ratios(
 ) -> np.ndarray:
     """From the logged actions, the policy's [draw, row, column], and the former's `chance`.
 
-    A column must match exactly if its `width` is 0. Otherwise it is smoothed with a Gaussian of that
-    width (Kallus and Zhou, 2018), and the chance is a density.
+    A column must match exactly if its `width` is 0. Otherwise it is smoothed with a Gaussian of
+    that width (Kallus and Zhou, 2018), and the chance is a density.
     """
     gaps = (drawn - logged) / nonzero(width)
     near = np.exp(-(gaps**2) / 2) / (np.sqrt(2 * np.pi) * nonzero(width))

@@ -9,12 +9,11 @@ import numpy as np
 from gtdella_jax.driver.learn import targets, vetting
 from gtdella_jax.driver.logs import Logs, require_logs
 from gtdella_jax.driver.logs.names import figure
-from gtdella_jax.driver.model.query import Interval
 from gtdella_jax.driver.model.target import Policy, Target
 from gtdella_jax.driver.runtime.compute import Compute
 from gtdella_jax.errors import SettingError, require_whole
 from gtdella_jax.uses.control import importance
-from gtdella_jax.uses.control.valuing import Act, Sample, Valued, between, reach_of
+from gtdella_jax.uses.control.valuing import Act, Figure, Sample, Valued, reach_of
 
 LOGGED = "logged"
 # A random policy's chance of the logged action is found from this many of its own.
@@ -33,12 +32,12 @@ class Candidate(NamedTuple):
     """
 
     name: str
-    value: Interval
-    leads: dict[str, Interval]
-    tasks: dict[str, Interval]
+    value: Figure
+    leads: dict[str, Figure]
+    tasks: dict[str, Figure]
     untried: float
-    weighted: Interval | None = None
-    doubly_robust: Interval | None = None
+    weighted: Figure | None = None
+    doubly_robust: Figure | None = None
 
 
 class Ranking(NamedTuple):
@@ -102,7 +101,7 @@ def _as_act(sample: Sample, policy: object, places: list[int] | None) -> Act:
     if not callable(policy):
         return lambda _, obs: obs[:, places]
     labels = targets.labels_of(targets.restricted(sample.logs, sample.state))
-    actions = functools.partial(Target(np.shape(sample.chunk.action)[1], policy).actions, labels)
+    actions = functools.partial(Target(sample.actions.shape[1], policy).actions, labels)
     return lambda task, obs: actions(task, obs[:, sample.state])
 
 
@@ -110,7 +109,7 @@ def _ratios(sample: Sample, act: Act, alone: bool) -> np.ndarray | None:
     """The logs' own ratios are of one policy, so they serve only if there is no other."""
     rows, logged, chance = (
         sample.chunk.rows,
-        np.asarray(sample.chunk.action),
+        sample.actions,
         sample.chunk.behaviour,
     )
     if alone and (rows.ratio != 1).any():
@@ -124,21 +123,19 @@ def _ratios(sample: Sample, act: Act, alone: bool) -> np.ndarray | None:
     return importance.ratios(logged, np.array(drawn), chance, width)
 
 
-def _by_importance(sample: Sample, ratio: np.ndarray, own: Valued) -> tuple[Interval, Interval]:
-    """Past where the weights run out, the first knows only the values' bounds, and the second ours."""
+def _by_importance(sample: Sample, ratio: np.ndarray, own: Valued) -> tuple[Figure, Figure]:
+    """Once the weights run out, the first has only the values' bounds, and the second our own."""
     rows, counts = sample.chunk.rows._replace(ratio=ratio), sample.chunk.counts
     rewards, errors = (importance.followed(rows, counts, x) for x in (rows.reward, own.errors))
     with np.errstate(all="ignore"):
         repeated = rows.reward / (1 - rows.discount)
-    usual = rewards.sums[0] / (1 - rewards.left) if rewards.left < 1 else np.nan
-    low, high = (
-        rewards.sums[0] + rewards.left * f(repeated) if rewards.left else usual
-        for f in (np.nanmin, np.nanmax)
-    )
+    seen, left = rewards.sums[0], rewards.left
+    least, most = (left * end(repeated) if left else 0 for end in (np.nanmin, np.nanmax))
     reach, ours = reach_of(rewards.variance, importance.GROUPS), own.means.interval()
-    weighted = Interval(*map(float, (usual, low - reach, high + reach)))  # type: ignore[arg-type]
+    value = float(seen / (1 - left)) if left < 1 else np.nan
+    weighted = Figure(value, float(seen + least - reach), float(seen + most + reach))
     reach = reach_of(errors.variance, importance.GROUPS) + errors.left * (ours.high - ours.value)
-    return weighted, between(ours.value + errors.sums[0], reach)
+    return weighted, Figure.around(ours.value + errors.sums[0], reach)
 
 
 def _verdict(best: Candidate) -> str:

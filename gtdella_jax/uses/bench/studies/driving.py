@@ -233,7 +233,8 @@ class _ModelFree(_Cars):
 
 def _guided(features: Any, slope: Array, guide: acting.Guide, state: Array) -> Array:
     """What `control.act` chooses."""
-    return features.actions[acting.best((features.rest, guide), state[None])[0]]
+    allowed = jnp.ones((1, len(_ACTIONS)), bool)
+    return features.actions[acting.best((features.rest, guide), state[None], allowed)[0]]
 
 
 def logged(tasks: np.ndarray, slopes: Array, states: Array, actions: Array) -> Logs:
