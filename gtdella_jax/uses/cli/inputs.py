@@ -65,7 +65,7 @@ def names_function(text: str) -> bool:
 def policies(given: list[str], columns: Given) -> tuple[dict[str, Any], Given]:
     """The policies by name, and the columns to read, whose states then end with their actions."""
     found = {x: function(x) if names_function(x) else listed(x) for x in given}
-    held = [name for own in found.values() if isinstance(own, list) for name in own]
+    held = {name: None for own in found.values() if isinstance(own, list) for name in own}
     columns = {"action": "action"} | columns
     if held:
         columns["obs"] = [*(x for x in listed(columns.get("obs", "obs*")) if x not in held), *held]

@@ -26,7 +26,8 @@ def simulate(
     options.require_place(out)
     if out.exists():
         raise SettingError(f"{out} exists, and may hold real logs; remove it or give another name")
+    columns = example.WITH_ACTIONS if sizes.get("actions") else example.COLUMNS
     with working("Simulating"):
-        rows = write_csv(out, example.COLUMNS, example.simulate(**sizes))
-    message = f"Wrote {rows:,} rows to {out}, with the columns {', '.join(example.COLUMNS)}"
-    answer(json, message, out=out, rows=rows, columns=example.COLUMNS)
+        rows = write_csv(out, columns, example.simulate(**sizes))
+    message = f"Wrote {rows:,} rows to {out}, with the columns {', '.join(columns)}"
+    answer(json, message, out=out, rows=rows, columns=columns)
