@@ -117,7 +117,8 @@ def distance(model, other):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
-@pytest.mark.slow
+@pytest.mark.experiment
+@pytest.mark.long
 def test_two_hosts_fit_train_and_update(rows, shares):
     address = team()
     hosts = [subprocess.Popen([sys.executable, "-c", HOST, address, x]) for x in "01"]

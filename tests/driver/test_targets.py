@@ -13,6 +13,7 @@ from gtdella_jax.driver.logs import Rows
 from gtdella_jax.uses.control import importance
 
 GAMMA, ROOMS = 0.5, np.arange(3.0)[:, None]
+LONG = pytest.mark.experiment, pytest.mark.long
 
 
 def ring(tasks, rows, rng, chances=(0.7, 0.3)):
@@ -87,7 +88,7 @@ def test_columns_may_hold_the_policys_action_and_updates_go_on_from_the_last_row
     assert_allclose(values, exact(2, [1, 1, 0]), atol=0.1)
 
 
-@pytest.mark.parametrize("features", ["fixed", pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("features", ["fixed", pytest.param(None, marks=LONG)])
 def test_an_untried_action_is_named_and_widens_the_states_that_lead_to_it(features):
     rng = np.random.default_rng(0)
     room = rng.integers(3, size=1800)
@@ -162,7 +163,8 @@ def test_smoothed_ratios_of_continuous_actions_have_a_mean_of_one():
     assert_allclose(ratio @ logged / ratio.sum(), 0.2, atol=0.02)
 
 
-@pytest.mark.slow
+@pytest.mark.experiment
+@pytest.mark.long
 def test_the_commands_rank_policies_and_fit_update_and_predict_with_one(run, columns):
     table = pd.DataFrame(columns).assign(chance=lambda x: np.where(x.action, 0.3, 0.7), stay=0)
     table[table.time < 280].to_csv("logs.csv", index=False)

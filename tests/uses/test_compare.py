@@ -231,6 +231,7 @@ def test_logs_whose_content_has_changed_are_run_again():
 
 
 @pytest.mark.experiment
+@pytest.mark.long
 def test_every_kind_of_sharing_gives_a_jumpstart(run):
     write(MINE)
     methods = "tdrc,tdrc+library,pooled,lstd-pool,returns,embedding,meta,shrinkage"

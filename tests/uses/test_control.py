@@ -153,7 +153,9 @@ def test_the_commands_value_a_policy_update_it_and_act(run):
     # The best policy is worth 2 in the paying room and 1 in the other. A random one, ½ less.
     assert (found["learned"], found["logged"]) == pytest.approx((1.5, 1), abs=0.1)
     assert 0.3 < found["low"] < 0.5 < found["high"] < 0.7
-    assert "better than the logged" in run("update-policy p.npz more.csv")[1]
+    found = json.loads(run("update-policy p.npz more.csv --json")[1])["value"]["overall"]
+    assert found["learned"] == pytest.approx(1.5, abs=0.1)
+    assert found["low"] < 0.5 < found["high"]
     Path("states.csv").write_text("task,obs_0,obs_1\n0,1,0\n11,1,0\n11,,0\n")
     assert [x.split(",")[-1] for x in run("act p.npz states.csv")[1].split()] == [
         "best_action",

@@ -80,7 +80,8 @@ def test_three_updates_at_once_keep_all():
     assert sorted(gj.load_model("model.npz").tasks) == list("0123")
 
 
-@pytest.mark.slow
+@pytest.mark.experiment
+@pytest.mark.long
 def test_a_cut_entry_in_the_compilation_cache_is_replaced(capfd):
     cache = {
         "JAX_COMPILATION_CACHE_DIR": "cache",

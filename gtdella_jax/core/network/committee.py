@@ -29,8 +29,8 @@ _RANK, _BATCH, _HELD = 8, 256, 32
 _STRETCHES = 16
 # The targets' weights follow over this many steps, which is how long values take to move one row.
 _LAG = 10
-# The precision of the weights' Gaussian prior. With less, small noisy logs overfitted, and with more
-# the actions' effects shrank.
+# The precision of the weights' Gaussian prior. With less, small noisy logs overfitted, and with
+# more the actions' effects shrank.
 _PRIOR = 30.0
 # That of the codes', without which a task whose rows show no ending is taken never to end. It is at
 # most a share of a task's rows, or short tasks would all be taken for one.
