@@ -190,6 +190,7 @@ def test_a_lone_task_with_no_rows_to_spare_does_not_claim_to_be_sure():
 
 
 @pytest.mark.experiment
+@pytest.mark.long
 @pytest.mark.parametrize("walk", [False, True])
 @pytest.mark.parametrize("family", [families.graded, families.unrelated, families.machines])
 def test_90_percent_intervals_cover(family, walk):

@@ -178,9 +178,8 @@ def supported(model: Model, logs: Logs, seed: int) -> Model:
     if not isinstance(model.features, Committee):
         # A fixed map may give an untried action no value at all, however large the rewards are.
         size = np.sqrt(np.mean([np.mean(rows.reward**2) for rows in logs.excerpt.values()]))
-        support = support._replace(
-            step=np.maximum(support.step, size * support.horizon), most=np.array(np.inf)
-        )
+        step: Any = np.maximum(support.step, size * support.horizon)
+        support = support._replace(step=step, most=step * support.horizon)
     target = replace(model.target, support=support)
     ahead = _successors(logs)
     theta = np.asarray(getattr(model.features, "mean", np.zeros(model.d)))
