@@ -221,3 +221,10 @@ def test_a_network_finds_the_closed_form_of_a_linear_system_with_two_continuous_
         true = (1 + task / 10) * x / (1 - 0.8 * 0.25) - 0.25 / (1 - 0.8)
         assert np.abs(value - true).mean() < 0.3
         assert np.mean((low < true) & (true < high)) >= 0.8
+
+
+@pytest.mark.parametrize("named", ["left,right", ["left", "right"], "*t"])
+def test_an_action_may_be_read_from_several_columns(named):
+    Path("logs.csv").write_text("task,obs,left,right,reward\na,0,1,2,1\na,1,3,4,1\na,2,5,6,1\n")
+    [chunk] = gj.read_logs("logs.csv", action=named, gamma=GAMMA)
+    assert chunk.action.tolist() == [[1, 2], [3, 4]]
