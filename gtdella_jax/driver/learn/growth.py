@@ -52,7 +52,8 @@ def first_model(
         found, trained = hosts.first((found, trained))
     with hosts.together(apart):
         model = begun(found, logs, method, like)
-    model = targets.supported(replace(model, target=target), logs, seed)
+    if target:
+        model = replace(model, target=targets.supported(target, found, logs, seed))
     return (
         replace(model, growth=growth, memory=Memory(training=trained))
         if grows and default
@@ -109,10 +110,8 @@ def regrown(model: Model, memory: Memory, gammas: Mapping[str, float]) -> tuple[
         return replace(model, growth=growth), memory
     progress.depends_on(features)
     blank = begun(features, logs, model.method, (model.compute, model.trace_decay))
-    model = replace(
-        model,
-        target=targets.supported(replace(blank, target=model.target), logs, growth.seed).target,
-    )
+    if model.target:
+        model = replace(model, target=targets.supported(model.target, features, logs, growth.seed))
     change = None
     if _unremembered(model).any():
         states = own.census.sample

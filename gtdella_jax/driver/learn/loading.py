@@ -48,7 +48,7 @@ def load_model(
         memory: False leaves its memory unread, which predicting does not need.
     """
     code = {"function": features, "optimizer": optimizer or _ABSENT}
-    code |= {"policy": policy or _ask_for_policy, "allowed": allowed or _ask_for_mask}
+    code |= {"policy": policy or _ask_for_policy, "allowed": _ask_for_mask}
     model = file.read(
         path,
         Compute(device, devices),

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gtdella_jax.core.features import Committee
+from gtdella_jax.core.features import Committee, FeatureMap
 from gtdella_jax.driver.learn import training
 from gtdella_jax.driver.learn.features import probes
 from gtdella_jax.driver.learn.notices import warn
@@ -170,21 +170,18 @@ def are_all_tried(logs: Logs) -> bool:
     return bool(np.isin(state_hashes(ahead), state_hashes(np.vstack([x.obs for x in tasks]))).all())
 
 
-def supported(model: Model, logs: Logs, seed: int) -> Model:
-    """A model whose features have just been chosen for these joined logs, with their support."""
-    if not model.target:
-        return model
+def supported(target: Target, features: FeatureMap, logs: Logs, seed: int) -> Target:
+    """The target with its support in these joined logs, whose features have just been chosen."""
     support = training.support(logs, seed)
-    if not isinstance(model.features, Committee):
+    if not isinstance(features, Committee):
         # A fixed map may give an untried action no value at all, however large the rewards are.
         size = np.sqrt(np.mean([np.mean(rows.reward**2) for rows in logs.excerpt.values()]))
         step: Any = np.maximum(support.step, size * support.horizon)
         support = support._replace(step=step, most=step * support.horizon)
-    target = replace(model.target, support=support)
-    ahead = _successors(logs)
-    theta = np.asarray(getattr(model.features, "mean", np.zeros(model.d)))
-    doubt = target.mean_doubt(model.features, theta, ahead[None])
-    return replace(model, target=replace(target, mean_variance=doubt))
+    target, theta = replace(target, support=support), getattr(features, "mean", np.zeros(0))
+    return replace(
+        target, mean_variance=target.mean_doubt(features, theta, _successors(logs)[None])
+    )
 
 
 def _successors(logs: Logs) -> np.ndarray:

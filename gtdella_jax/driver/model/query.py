@@ -158,9 +158,9 @@ def intervals(
     values, of_value, of_return = np.zeros((3, len(states)))
     for run in runs(np.argsort(owners.places, kind="stable"), ROWS_A_CALL):
         asked = completed(model, owners.names, owners.places[run], states[run])
-        drawn, spreads = in_runs(_with_spread, model.features, np.concatenate(asked))
+        drawn, spreads = in_runs(_with_spread, model.features, asked.reshape(-1, model.obs_dim))
         drawn = drawn.reshape(*asked.shape[:2], model.d)
-        features = _blanked(drawn[0] if len(drawn) == 1 else drawn.mean(0), states[run])
+        features = _blanked(_over_draws(drawn), states[run])
         if model.target:
             present, index = np.unique(owners.places[run], return_inverse=True)
             thetas = np.array([estimates[i].theta for i in present])[index]
@@ -348,8 +348,8 @@ def features_at(model: Model, name: str, obs: ArrayLike) -> Iterator[np.ndarray]
     """φ of checked observations, a run of rows at a time."""
     for run in _runs(model.inputs.states(obs, name)):
         asked = completed(model, [name], np.zeros(len(run), int), run)
-        found = in_runs(apply, model.features, np.concatenate(asked))
-        yield _blanked(found.reshape(*asked.shape[:2], model.d).mean(0), run)
+        found = in_runs(apply, model.features, asked.reshape(-1, model.obs_dim))
+        yield _blanked(_over_draws(found.reshape(*asked.shape[:2], model.d)), run)
 
 
 @on_model
@@ -368,7 +368,7 @@ def values_at(model: Model, tasks: str | Owners, states: np.ndarray, allow_new: 
         run = np.s_[start : start + ROWS_A_CALL]
         asked = completed(model, names, index[run], states[run])
         drawn = [in_runs(_values, shared, x, index[run]) for x in asked]
-        return _blanked(np.mean(drawn, 0) if drawn[1:] else drawn[0], states[run])
+        return _blanked(_over_draws(drawn), states[run])
 
     # A user's function may not bear being called from several threads.
     each: Any = map if model.target else model.compute.run
@@ -393,6 +393,11 @@ def _thetas(model: Model, names: Sequence[str], allow_new: bool) -> np.ndarray:
 @compiled_over_rows
 def _values(shared: tuple[FeatureMap, Array], obs: Array, index: Array) -> Array:
     return (shared[0](obs) * shared[1][index]).sum(1)
+
+
+def _over_draws(drawn: Any) -> np.ndarray:
+    """The mean along the first axis. Most models have one draw, which is not copied."""
+    return drawn[0] if len(drawn) == 1 else np.mean(drawn, 0)
 
 
 def _runs(states: np.ndarray) -> list[np.ndarray]:

@@ -9,15 +9,13 @@ import numpy as np
 from gtdella_jax.driver.learn import targets, vetting
 from gtdella_jax.driver.logs import Logs, require_logs
 from gtdella_jax.driver.logs.names import figure
-from gtdella_jax.driver.model.target import Policy, Target
+from gtdella_jax.driver.model.target import DRAWS, Policy, Target
 from gtdella_jax.driver.runtime.compute import Compute
 from gtdella_jax.errors import SettingError, require_whole
 from gtdella_jax.uses.control import importance
 from gtdella_jax.uses.control.valuing import Act, Figure, Sample, Valued, reach_of
 
 LOGGED = "logged"
-# A random policy's chance of the logged action is found from this many of its own.
-_DRAWS = 32
 
 
 class Candidate(NamedTuple):
@@ -117,7 +115,7 @@ def _ratios(sample: Sample, act: Act, alone: bool) -> np.ndarray | None:
     if chance is None:
         return None
     drawn = [sample.chosen(act) for _ in range(2)]
-    drawn += [sample.chosen(act) for _ in range((_DRAWS - 2) * int((drawn[0] != drawn[1]).any()))]
+    drawn += [sample.chosen(act) for _ in range((DRAWS - 2) * int((drawn[0] != drawn[1]).any()))]
     smooth = [not targets.are_separate(np.unique(x), len(x)) for x in logged.T]
     width = logged.std(0) * smooth * len(logged) ** (-1 / (4 + sum(smooth)))  # Scott's rule
     return importance.ratios(logged, np.array(drawn), chance, width)

@@ -138,7 +138,7 @@ class Sample:
             states = np.hstack([states, self.chosen(act)])
         else:
             own = rows._replace(
-                obs=states, next_obs=rows.next_obs[:, self.state], ratio=rows.ratio**0
+                obs=states, next_obs=rows.next_obs[:, self.state], ratio=np.ones(len(states))
             )
             logs = targets.restricted(self.logs, self.state)
             logs = logs.remade(lambda: iter([self.chunk._replace(rows=own)]))
