@@ -13,8 +13,7 @@ import gtdella_jax as gj
 from gtdella_jax.driver.model.summary import CONCERNS
 from tests.reference import related_logs
 
-RNG = np.random.default_rng(0)
-OBS = RNG.normal(size=(400, 4))
+OBS = np.random.default_rng(0).normal(size=(400, 4))
 
 
 def hours(span, scale=1):
@@ -28,13 +27,18 @@ def test_checkpoints_remove_only_what_they_wrote(theirs):
     for name in theirs:
         Path("ck", name).write_text("mine")
     with gj.Checkpoints("ck", every=0) as monitor:
-        gj.fit(related_logs(RNG, range(3)), "identity", method="paper", monitor=monitor)
+        gj.fit(
+            related_logs(np.random.default_rng(1), range(3)),
+            "identity",
+            method="paper",
+            monitor=monitor,
+        )
         assert len(list(Path("ck").iterdir())) > len(theirs)
     assert {path.name for path in Path("ck").iterdir()} == set(theirs)
 
 
 def test_commands_keep_a_page_or_a_figure_that_they_did_not_write(run):
-    gj.save_model(gj.fit(related_logs(RNG, range(3)), "identity"), "model.npz")
+    gj.save_model(gj.fit(related_logs(np.random.default_rng(1), range(3)), "identity"), "model.npz")
     for name, command in [
         ("index.html", "report model.npz -o index.html"),
         ("figure1.png", "paper --out ."),
@@ -62,7 +66,8 @@ def test_no_message_advises_a_wipe_and_one_that_is_asked_for_is_counted(run):
 
 def rooms():
     table = pd.DataFrame({"task": np.repeat(["hall", "attic", "ward-7"], 60), "x": OBS[:180, 0]})
-    modes = [RNG.choice(["eco", x], 60) for x in ("boost", "boost", "quarantine")]
+    rng = np.random.default_rng(1)
+    modes = [rng.choice(["eco", x], 60) for x in ("boost", "boost", "quarantine")]
     table = table.assign(mode=np.concatenate(modes), time=np.arange(180) % 60)
     return table.assign(reward=table.x + (table["mode"] == "boost"))
 

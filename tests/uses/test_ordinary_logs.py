@@ -14,10 +14,10 @@ from tests.reference import level, transitions
 
 from .test_reader import read
 
-RNG = np.random.default_rng(0)
 DAYS = pd.date_range("2026-01-01", periods=62).delete(range(20, 42))
 PANEL = pd.DataFrame({"id": np.repeat(["a", "b"], 40), "ds": np.tile(DAYS, 2)})
-PANEL = PANEL.assign(x=RNG.normal(size=80).round(2), y=RNG.normal(1, 0.01, 80).round(3))
+NOISE = np.random.default_rng(0).normal(size=(2, 80))
+PANEL = PANEL.assign(x=NOISE[0].round(2), y=(1 + NOISE[1] / 100).round(3))
 COLUMNS = {"task": "id", "obs": "x", "reward": "y"}
 
 
@@ -77,13 +77,17 @@ def test_a_data_frames_own_row_of_totals_is_skipped():
     ],
 )
 def test_rows_that_only_use_such_words_are_kept(words, dated):
-    table = PANEL.replace({"a": "Colgate", "b": "Colgate Total"}).assign(z=RNG.choice(words, 80))
+    table = PANEL.replace({"a": "Colgate", "b": "Colgate Total"}).assign(
+        z=np.random.default_rng(1).choice(words, 80)
+    )
     logs = read((table if dated else table.drop(columns="ds")).to_csv(index=False), **COLUMNS)
     assert logs.rows == (76 if dated else 78)
 
 
 def test_a_task_or_a_category_may_be_called_total_or_average():
-    table = PANEL.replace({"b": "Total"}).assign(x=RNG.choice(["low", "average", "total"], 80))
+    table = PANEL.replace({"b": "Total"}).assign(
+        x=np.random.default_rng(1).choice(["low", "average", "total"], 80)
+    )
     model = gj.fit(logs := gj.read_logs(table, gamma=0.5, **COLUMNS), method="paper")
     assert (list(logs.census.tasks), logs.rows) == (["a", "Total"], 76)
     assert list(gj.read_logs(table.iloc[[39, 79]], like=model).clocks) == ["a", "Total"]

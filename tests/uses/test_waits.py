@@ -11,12 +11,13 @@ from tests.reference import assert_trees_close, level, transitions
 from .test_reader import read
 from .test_time import fit
 
-RNG = np.random.default_rng(0)
 HOLED = pd.bdate_range("2026-01-01", periods=50).delete(range(18, 34))
 
 
 def table(times, task="a", name="time"):
-    obs = pd.DataFrame(RNG.normal(size=(len(times), 4)).round(3)).add_prefix("obs_")
+    obs = pd.DataFrame(np.random.default_rng(0).normal(size=(len(times), 4)).round(3)).add_prefix(
+        "obs_"
+    )
     return obs.assign(task=task, reward=1.0, **{name: times})
 
 
@@ -52,7 +53,10 @@ def test_dates_that_show_their_format_are_read_under_any_heading(form, name):
         (HOLED.strftime("%y/%m/%d"), "do not show whether the day, month or year"),
         ([*HOLED[:-1].strftime("%d/%m/%Y"), "soon"], "line 35: time is 'soon'"),
         (HOLED.strftime("%d. Mär %Y"), "give the time format"),
-        (RNG.permutation(HOLED), "not in their order. Column 'Read on' looks like the time"),
+        (
+            np.random.default_rng(0).permutation(HOLED),
+            "not in their order. Column 'Read on' looks like the time",
+        ),
     ],
 )
 def test_dates_that_do_not_settle_it_get_a_message(times, message):
@@ -74,7 +78,12 @@ def test_periods_under_a_heading_for_dates_have_no_gap(frequency):
 
 @pytest.mark.parametrize("name", ["cost_to_date", "hours_on", "sales_per_day"])
 def test_an_amount_in_the_range_of_serial_dates_is_no_time(name):
-    assert read(table(3e4 + RNG.exponential(9, 40).cumsum(), name=name).to_csv()).timing is None
+    assert (
+        read(
+            table(3e4 + np.random.default_rng(0).exponential(9, 40).cumsum(), name=name).to_csv()
+        ).timing
+        is None
+    )
 
 
 def test_a_date_that_describes_a_task_is_not_its_time():
@@ -122,7 +131,7 @@ def test_nights_are_closures_across_a_change_of_daylight_saving():
 
 @pytest.mark.parametrize("rows", [2000, 6])
 def test_with_no_regular_step_no_wait_is_a_gap(rows):
-    waits = RNG.exponential(size=(2000 // rows, rows))
+    waits = np.random.default_rng(0).exponential(size=(2000 // rows, rows))
     task, time = np.arange(waits.size) // rows, (waits.cumsum(1) - waits).ravel()
     logs = gj.from_arrays(task=task, time=time, obs=1 + 0 * time, reward=waits.ravel(), gamma=0.9)
     assert level(logs) == pytest.approx(10 * waits[:, :-1].mean(), rel=0.02)
@@ -159,13 +168,13 @@ def test_one_gamma_for_two_steps_is_refused(first, later):
 def test_tasks_with_their_own_gammas_may_have_their_own_steps_and_lost_rows_are_no_step():
     both = pd.concat([DAILY, HOURLY.assign(task="b")])
     assert gj.read_logs(both, gamma={"a": 0.9, "b": 0.99}).rows == 58
-    task, time = np.nonzero(RNG.random((2000, 10)) > 0.15)
+    task, time = np.nonzero(np.random.default_rng(0).random((2000, 10)) > 0.15)
     logs = gj.from_arrays(task=task, time=time, obs=time, reward=time, gamma=0.9)
     assert logs.rows == pytest.approx((np.diff(time) == 1).sum(), rel=0.03)
 
 
 def test_under_a_half_life_each_discount_follows_its_wait():
-    days = np.append(0, RNG.exponential(3, 40).cumsum()).round(3)
+    days = np.append(0, np.random.default_rng(0).exponential(3, 40).cumsum()).round(3)
     dates = pd.Timestamp("2026-01-01") + pd.to_timedelta(days, "D")
     expected = 0.5 ** (np.diff(days) / 30)
     for times, half_life in (
