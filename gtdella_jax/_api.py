@@ -1,7 +1,7 @@
 """The package's public names."""
 
 from gtdella_jax._version import __version__
-from gtdella_jax.core import ella, envs, features, learners, network, shrinkage, td
+from gtdella_jax.core import ella, envs, features, history, learners, network, shrinkage, td
 from gtdella_jax.core.learners import lifelong
 from gtdella_jax.core.status import Status
 from gtdella_jax.core.td import Steps
@@ -23,6 +23,7 @@ from gtdella_jax.driver.model import (
     Model,
     average_value,
     interval,
+    latest,
     parameters,
     predict,
     save_model,
@@ -79,8 +80,10 @@ __all__ = [
     "forget",
     "from_arrays",
     "from_chunks",
+    "history",
     "interval",
     "join",
+    "latest",
     "learners",
     "lifelong",
     "load_model",

@@ -1,4 +1,4 @@
-"""Values for the states in a file."""
+"""Values for the states in a file, or for each task's latest."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,20 +9,24 @@ import numpy as np
 from gtdella_jax.driver.logs import checks, roles
 from gtdella_jax.driver.logs.missing import Missing
 from gtdella_jax.driver.logs.names import key
+from gtdella_jax.driver.logs.steps import concatenate
+from gtdella_jax.driver.logs.times import written
 from gtdella_jax.driver.model import lives
 from gtdella_jax.driver.model.columns import Columns
 from gtdella_jax.driver.model.model import Model
+from gtdella_jax.driver.model.present import latest
 from gtdella_jax.driver.model.query import (
     LEVEL,
     Owners,
+    answers,
     ended_in_words,
     estimate_of,
-    intervals,
+    predict,
     untried_at,
-    values_at,
     warn_of_ids,
     warn_of_strange,
 )
+from gtdella_jax.driver.model.states import BESIDE, with_history
 from gtdella_jax.errors import LogsError, TaskError
 from gtdella_jax.uses.read import matching
 
@@ -93,6 +97,7 @@ class Predictions:
         reading = model.columns.reading
         self._heading, *names = columns(model)
         self._names = names[: len(self._columns.ranges)]
+        self._orders = {reading["order"]} if reading.get("order") else set()
         keys = [self._heading, reading.get("episode", "episode"), reading.get("time", "time")]
         typed = [self._heading, *(name for names in keys for name in roles.listed(names))]
         encoding = encoding or reading.get("encoding")
@@ -129,7 +134,8 @@ class Predictions:
                 f"{ended_in_words(reused)}; give --allow-new if they are new machines, or --for "
                 f"with an id to ask about the one that ended"
             )
-        for table in tables:
+        for table in self._with_history(list(tables)) if self._model.history else tables:
+            self.unseen += int(np.count_nonzero(self._model.strangeness(table.states)))
             names |= dict.fromkeys(table.owners.names)
             yield from self._rows(table, table.owners.as_new(set(reused)))
         warn_of_ids(self._model, list(names), reused, self._allow_new)
@@ -145,8 +151,41 @@ class Predictions:
         checked = self._checked(sheet, given)
         states = self.missing.noted(self._names, given)
         self._columns.warn_of_new(spelling.texts)
-        self.unseen += int(np.count_nonzero(self._model.strangeness(states)))
         return _Table(sheet, spelling.texts, given, states, Owners(checked.names, checked.task))
+
+    def _with_history(self, tables: list[_Table]) -> Iterator[_Table]:
+        """A task's rows may be in any order, and in several sheets."""
+        numbers: dict[str, int] = {}
+        places = [
+            np.array([numbers.setdefault(x, len(numbers)) for x in table.owners.names])[
+                table.owners.places
+            ]
+            for table in tables
+        ]
+        groups = Owners(list(numbers), np.concatenate(places)).groups()
+        states, parts = concatenate([(x.states, self._beside(x.sheet)) for x in tables])
+        states = with_history(self._model, groups, states, parts)
+        own = np.split(states, np.cumsum([len(x) for x in places])[:-1])
+        return (table._replace(states=x) for table, x in zip(tables, own, strict=True))
+
+    def _beside(self, sheet: "Sheet") -> dict[str, Any]:
+        assert self._model.history
+        reading, found = self._model.columns.reading, dict[str, Any]()
+        pattern = reading.get("time_format") or (None if self._model.history.dated else "number")
+        for part in BESIDE:
+            names = reading.get(part, part)
+            if isinstance(names, float) or not names or not all(map(sheet.has, sheet.keys(names))):
+                continue
+            try:
+                if part == "time":
+                    found[part] = sheet.times(names, pattern, self._orders)
+                elif part == "episode":
+                    found[part] = np.asarray(sheet.ids(names), str)
+                else:
+                    found[part] = sheet.numbers(names)
+            except checks.CellError as error:
+                raise LogsError(error.at(sheet.where(error.row))) from None
+        return found
 
     def _rows(self, table: _Table, owners: Owners) -> Iterator[tuple]:
         sheet, texts, given, states, (names, places) = table
@@ -181,10 +220,26 @@ class Predictions:
         return checked
 
     def _values(self, tasks: Owners, states: np.ndarray) -> tuple:
-        model, allow_new = self._model, self._allow_new
-        untried = [untried_at(model, tasks, states)] if model.target else []
-        if not model.has_prior:
-            blank = np.full(len(states), np.nan)
-            return values_at(model, tasks, states, allow_new), *[blank] * 4, *untried
-        of_value, of_return = intervals(model, tasks, states, self._level, allow_new)
-        return *of_value, of_return.low, of_return.high, *untried
+        found = answers(self._model, tasks, states, self._level, self._allow_new)
+        return *found, *([untried_at(self._model, tasks, states)] if self._model.target else [])
+
+
+class LatestValues:
+    """`Predictions` for the latest row of each of the model's tasks, or of one."""
+
+    results: Sequence[str] = RESULTS
+
+    def __init__(self, model: Model, task: str | None, level: float = LEVEL) -> None:
+        lines = latest(model, task, level)
+        for line in lines if all(np.isnan(x.value) for x in lines) else ():
+            predict(model, line.task)  # which says why
+        when = written([line.time for line in lines])
+        self._rows = [
+            (line.task, time or None, *(None if np.isnan(x) else x for x in line[2:]))
+            for line, time in zip(lines, when, strict=True)
+        ]
+        self.header = [*_apart([columns(model)[0], "time"], RESULTS), *RESULTS]
+        self.missing, self.unseen = Missing(None), 0
+
+    def __iter__(self) -> Iterator[tuple]:
+        return iter(self._rows)

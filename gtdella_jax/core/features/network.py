@@ -29,6 +29,7 @@ class Network(FeatureMap):
         low, high, centre, scale: How the numeric columns are clipped and standardised.
         waved: Which of them come with waves.
         paired: Whether the products of each two of those reach the last layer.
+        derived: How many of the last columns are averages of the past, which have neither.
         frequencies, loudness: [waved column, wave]: the waves, and the logs of their amplitudes.
         first, second, head: The layers' matrices, each with its bias as a last row.
         gains: The sizes of the first two features, which set how far a task may scale and shift
@@ -69,6 +70,7 @@ class Network(FeatureMap):
     tails: Any = 30.0
     usual_rows: Any = 20.0
     paired: bool = False
+    derived: int = 0
 
     def __post_init__(self) -> None:
         self._set(**{name: as_parameter(getattr(self, name)) for name in self.parameters[1:]})
@@ -131,7 +133,7 @@ class Network(FeatureMap):
         return phi.reshape(*rows, out.shape[1]), out[:, 1].reshape(rows)
 
 
-Network.parameters = tuple(field.name for field in fields(Network) if field.name != "paired")
+Network.parameters = tuple(x.name for x in fields(Network) if x.name not in ("paired", "derived"))
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,7 +54,7 @@ class Drift(NamedTuple):
     rescale: Array
 
 
-def blank(levels: Sequence[Any], paired: bool = True) -> Network:
+def blank(levels: Sequence[Any], paired: bool = True, derived: int = 0) -> Network:
     """A network for columns with these `levels`, which has no units or weights yet."""
     numeric = np.zeros(sum(values is None for values in levels))
     weights = ("frequencies", "loudness", "first", "second", "head", "gains", "mean", "shares")
@@ -62,8 +62,9 @@ def blank(levels: Sequence[Any], paired: bool = True) -> Network:
         levels=levels,
         **dict.fromkeys(("low", "high", "centre"), numeric),
         scale=numeric + 1,
-        waved=np.arange(min(len(numeric), _WAVED)),
+        waved=np.arange(min(len(numeric) - derived, _WAVED)),
         paired=paired,
+        derived=derived,
         rates=np.zeros(2),
         trace_decay=0,
         **dict.fromkeys(weights, 0),
@@ -104,9 +105,11 @@ def framed(frame: Network, tape: Tape, hosts: Hosts) -> tuple[Network, Tape, Uni
         high=high + width,
         centre=centre,
         scale=jnp.where(width > 0, nonzero(spread), 1),
-        waved=_telling(sample, (sampled(tape, returns) - level) / scale, hosts).astype(
-            centre.dtype
-        ),
+        waved=_telling(
+            sample[:, : sample.shape[1] - frame.derived],
+            (sampled(tape, returns) - level) / scale,
+            hosts,
+        ).astype(centre.dtype),
     )
     reward = tape.real * (tape.reward - level * (1 - tape.discount)) / scale
     columns = frame.standardised(tape.obs), reward, tape.discount, tape.ratio
@@ -136,13 +139,14 @@ def _telling(states: Array, returns: Array, hosts: Hosts) -> Array:
     return jnp.sort(jnp.argsort(hosts.mean(means.var(0) * (jnp.ptp(states, 0) > 0)))[-_WAVED:])
 
 
-def drift(tape: Tape, errors: Array, level: Array, numeric: int, hosts: Hosts) -> Drift:
+def drift(tape: Tape, errors: Array, level: Array, frame: Network, hosts: Hosts) -> Drift:
     """From a `framed` tape, and its TD errors under each task's own linear values.
 
     Tasks drift if those errors persist, or if the states of all the tasks wander together, as with
     seasons. The tape's true rewards are `reward + level · (1 − γ)`.
     """
     reward, lengths = tape.reward + level * (1 - tape.discount), tape.stops - tape.starts
+    numeric = len(frame.numeric) - frame.derived
     columns = jnp.column_stack([jnp.arcsinh(tape.obs[:, :numeric]), errors])
     ages = tape.stops[tape.owner] - 1 - jnp.arange(len(reward), dtype=jnp.int32)
 
@@ -189,7 +193,9 @@ def drift(tape: Tape, errors: Array, level: Array, numeric: int, hosts: Hosts) -
     rescale = _RESCALE * jnp.minimum(spread, 0.5) * free.min() ** 0.25
     # With no discount a task is a life, whose wear is its own course and no drift.
     found &= ~are_lives(tape, hosts)
-    return Drift(found, found * free * jnp.pad(moves, (0, len(free) - numeric)), found * rescale)
+    # Averages of the past tell of the season themselves, and would contradict a moved column.
+    moved = found & (not frame.derived)
+    return Drift(found, moved * free * jnp.pad(moves, (0, len(free) - numeric)), moved * rescale)
 
 
 def are_lives(tape: Tape, hosts: Hosts) -> Array:

@@ -79,9 +79,7 @@ class Rounds:
             freest(frame, key, tape.mean(tape.reward**2) ** 0.5),
             (False, False),
         )
-        drift = framing.drift(
-            tape, tape.errors(objective.values(plain, tape)), level, len(frame.numeric), hosts
-        )
+        drift = framing.drift(tape, tape.errors(objective.values(plain, tape)), level, frame, hosts)
         frame = dataclasses.replace(frame, rates=jnp.full(2, drift.found, frame.centre.dtype))
         key, *others = jax.random.split(jax.random.fold_in(key, 1), 1 + _HELD_OUT_BATCHES)
         tests, places = jax.vmap(windows.draw_held_out, (None, 0))(tape, jnp.stack(others))

@@ -11,6 +11,7 @@ from gtdella_jax.core.learners.method import Method
 from gtdella_jax.core.learners.paper import Batch, Paper
 from gtdella_jax.core.learners.shrinkage import Shrinkage
 from gtdella_jax.core.numerics import equal
+from gtdella_jax.driver.learn import histories
 from gtdella_jax.driver.learn.features import is_network
 from gtdella_jax.driver.learn.growth import first_model
 from gtdella_jax.driver.learn.intake import Request, take_in
@@ -32,6 +33,7 @@ def fit(
     logs: Logs,
     features: FeatureMap | Callable | str | None = None,
     *,
+    history: bool | None = None,
     method: str = "shrinkage",
     policy: Policy | str | Sequence[str] | None = None,
     descriptors: Any = None,
@@ -53,6 +55,8 @@ def fit(
             also be a map from `gtdella_jax.features`, or a JAX function of one observation. By
             default, a network once the logs can train one, and until then a fixed map that suits
             the columns. The default and "network" go on learning in `update`.
+        history: Add each task's recent past to its state, as is the default for logs with no obs.
+            That is moving averages of the columns and the reward, and any periods that it shows.
         method: "shrinkage", "paper" or "batch". The first has no settings, the second is equations
             4 and 5 in order of arrival, and the third is alternation on equation 3.
         policy: The policy to value in place of the logged one, from logs with an `action`. It is a
@@ -88,6 +92,7 @@ def fit(
         raise SettingError("a fit across hosts takes no descriptors; describe the joined model")
     if across_hosts and policy is not None:
         raise SettingError("a policy is valued on one host; fit it without across_hosts")
+    remembers = histories.wanted(logs, history, policy)
     described = Descriptors().including({} if descriptors is None else descriptors)
     if described.table and not described.table.keys() & logs.census.tasks.keys():
         raise InputError(
@@ -99,8 +104,14 @@ def fit(
         progress.depends_on(logs.census.digest, seed)
         hosts.require_same((method, seed, features if isinstance(features, str | None) else "map"))
         target = None if policy is None else target_for(logs, policy)
-        model = first_model(logs, features, how, (compute, float(trace_decay)), int(seed), target)
-        return take_in(dataclasses.replace(model, descriptors=described), logs, Request(True))
+        past = histories.chosen(logs) if remembers else None
+        states, like = (
+            histories.extended(logs, logs.clocks, past, {}),
+            (compute, float(trace_decay)),
+        )
+        model = first_model(states.logs, features, how, like, int(seed), target)
+        model = dataclasses.replace(model, descriptors=described, history=past)
+        return take_in(model, logs, Request(True), states)
 
 
 @on_model
@@ -171,7 +182,11 @@ def join(models: Iterable[Model]) -> Model:
     clocks = {name: clock for part in parts for name, clock in part.clocks.items()}
     table = {name: row for part in parts for name, row in part.descriptors.table.items()}
     described = dataclasses.replace(first.descriptors, table=table)
-    joined = dataclasses.replace(first, tasks=tasks, clocks=clocks, descriptors=described)
+    ends = {name: end for part in parts for name, end in part.ends.items()}
+    limits = min(part.limits[0] for part in parts), max(part.limits[1] for part in parts)
+    joined = dataclasses.replace(
+        first, tasks=tasks, clocks=clocks, ends=ends, limits=limits, descriptors=described
+    )
     memories = [part.memory for part in parts if part.memory]
     memory = merged(memories) if memories else None
     # A learned policy needs all its rows again, so only a memory for training is bounded.

@@ -53,6 +53,7 @@ def forget(model: Model, tasks: Any) -> Model:
         tasks=model.emptied.tasks.copy([x for x in model.tasks if x not in names], model.tasks),
         columns=replace(model.columns, reading=reading),
         clocks=_without(model.clocks, names),
+        ends=_without(model.ends, names),
         descriptors=replace(model.descriptors, table=_without(table, names)),
         target=target,
         memory=memory and replace(memory, training=None),

@@ -225,4 +225,5 @@ def _as_logs(
         reading=columns.reading,
         noted=dict(rows),
         width=model.target.width if model.target else 0,
+        derived=model.history.derived if model.history else 0,
     )

@@ -1,27 +1,38 @@
 """Taking in logs: what `fit`, `update` and `adapt` share."""
 
 import numbers
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gtdella_jax.core.learners.shrinkage import MAX_FEATURES, Shrinkage
 from gtdella_jax.core.status import Status, usable
-from gtdella_jax.driver.learn import estimates, growth, libraries, targets, teamwork, vetting
+from gtdella_jax.driver.learn import (
+    estimates,
+    growth,
+    histories,
+    libraries,
+    targets,
+    teamwork,
+    vetting,
+)
 from gtdella_jax.driver.learn.changes import Watched, watched
 from gtdella_jax.driver.learn.corrections import UNCORRECTED, Corrections, corrections
 from gtdella_jax.driver.learn.describing import kept_up
+from gtdella_jax.driver.learn.histories import Extended
 from gtdella_jax.driver.learn.lesson import Lesson
 from gtdella_jax.driver.learn.notices import named, warn, warn_of_changes, warn_of_dropped
 from gtdella_jax.driver.learn.repeats import without_repeats
 from gtdella_jax.driver.logs import Logs, require_logs
 from gtdella_jax.driver.logs.build import continued
+from gtdella_jax.driver.logs.timing import Clock
+from gtdella_jax.driver.model.history import End
 from gtdella_jax.driver.model.memory import Memory
 from gtdella_jax.driver.model.model import Model
 from gtdella_jax.driver.runtime import hosts, progress
 from gtdella_jax.driver.runtime.memory import require_bytes
-from gtdella_jax.errors import LogsError, SettingError
+from gtdella_jax.errors import LogsError, Notice, SettingError
 
 # A task remembers this many of its latest visits.
 _VISITS = 256
@@ -42,8 +53,8 @@ class Request:
             raise SettingError(f"retain must be between 0 and 1, not {self.retain!r}")
 
 
-def take_in(model: Model, logs: Logs, request: Request) -> Model:
-    """The model with the logs taken in."""
+def take_in(model: Model, logs: Logs, request: Request, states: Extended | None = None) -> Model:
+    """The model with the logs taken in. A first fit has their `states` already."""
     require_logs(logs, transitions=False)
     vetting.require_same_columns(model, logs)
     model, own, dealt = _divided(model, logs) if hosts.count() > 1 else (model, None, False)
@@ -57,8 +68,12 @@ def take_in(model: Model, logs: Logs, request: Request) -> Model:
     names = [name for name in extents if own is None or name in own]
     _require_room(model, len(model.tasks) + len(names))
     revised = request.retain and not request.allow_repeats
-    found = corrections(model, given) if revised and not model.target else UNCORRECTED
+    as_logged = not (model.target or model.history)
+    found = corrections(model, given) if revised and as_logged else UNCORRECTED
     unseen, names = without_repeats(model, logs, names, found) if revised else (logs, names)
+    unseen, ends = states or _extended(model, unseen, logs.clocks, request)
+    if (limits := _limits(model, given, logs)) != model.limits:
+        model = replace(model, limits=limits)
     if model.target:
         target = targets.noticing_chance(model.target, unseen)
         model, unseen = replace(model, target=target), targets.joined(unseen, target)
@@ -69,13 +84,13 @@ def take_in(model: Model, logs: Logs, request: Request) -> Model:
     if model.growth and hosts.anywhere(found.replaced):
         model = _corrected(model, found, request)
     if not hosts.anywhere(len(names)):
-        return _timed(model, logs, ())
+        return _timed(model, logs, ends, ())
 
     watch = watched(model, unseen, names if request.retain else [])
     retained = {name: request.retain * watch.retained.get(name, 1) for name in names}
     grown, memory = _grown(model, watch, retained, request)
     if model.tasks:
-        vetting.warn_of_unseen(grown, unseen if model.target else logs)
+        vetting.warn_of_unseen(grown, logs if as_logged else unseen)
     targets.warn_of_untried(grown, unseen)
     new = [name for name in names if name not in model.tasks]
     before = grown.tasks.including(new)
@@ -94,8 +109,8 @@ def take_in(model: Model, logs: Logs, request: Request) -> Model:
         if len(failed) == len(names) and not model.tasks:
             raise LogsError(f"no task could be fitted; {problem}")
         warn(problem)
-    others = set() if own is None else logs.clocks.keys() - own
-    taught = _timed(taught, logs, {*failed, *others})
+    others = set() if own is None else {*logs.clocks, *ends} - own
+    taught = _timed(taught, logs, ends, {*failed, *others})
     sound = taught.tasks.names(rows := lesson.sound(taught))
     taught = replace(taught, memory=memory and memory.restored(failed, model.memory))
     taught = taught.put(rows, changed=[name in watch.retained for name in sound])
@@ -156,9 +171,39 @@ def _divided(model: Model, logs: Logs) -> tuple[Model, set[str], bool]:
     return teamwork.keeping(model, own), own, False
 
 
-def _timed(model: Model, logs: Logs, left_out: Collection[str]) -> Model:
-    """With the logs' clocks, apart from those of the tasks left out."""
+def _extended(model: Model, logs: Logs, clocks: Mapping[str, Clock], request: Request) -> Extended:
+    earlier = model.ends if request.retain else {}
+    if model.history and request.retain:
+        if lost := [x for x in logs.census.tasks if x in model.tasks and x not in earlier]:
+            warn(
+                f"the history of {named(lost)} starts afresh, for the model's memory file was not "
+                f"read; keep that file beside the model",
+                Notice,
+            )
+    return histories.extended(logs, clocks, model.history, earlier)
+
+
+def _limits(model: Model, *logs: Logs) -> tuple[float, float]:
+    """Values can have a sign only once a reward has had it."""
+    lows, highs = zip(*(x.census.rewards for x in logs), strict=True)
+    return (
+        -np.inf if hosts.anywhere(min(lows) < 0) else model.limits[0],
+        np.inf if hosts.anywhere(max(highs) > 0) else model.limits[1],
+    )
+
+
+def _timed(model: Model, logs: Logs, ends: Mapping[str, End], left_out: Collection[str]) -> Model:
+    """With the logs' clocks and these ends, apart from those of the tasks left out."""
+    if ends := {name: end for name, end in ends.items() if name not in left_out}:
+        model = replace(model, ends={**model.ends, **ends})
     new = {name: clock for name, clock in logs.clocks.items() if name not in left_out}
+    if model.history:
+        # With no memory, a last row that comes again would lose the past that it has.
+        lasts = {x: model.clocks[x].last for x in new if x in model.clocks and x not in model.ends}
+        new |= {
+            x: new[x]._replace(last=y) for x, y in lasts.items() if y["time"] == new[x].last["time"]
+        }
+        new |= histories.with_pasts(new, model.history, model.ends)
     if all(model.clocks.get(name) == clock for name, clock in new.items()):
         return model
     return replace(model, clocks={**model.clocks, **new})

@@ -92,9 +92,9 @@ def keeping(model: Model, names: Collection[str]) -> Model:
         return model
     tasks = model.emptied.tasks.copy([x for x in model.tasks if x in names], model.tasks)
     clocks = {x: clock for x, clock in model.clocks.items() if x in names}
-    return replace(
-        model, tasks=tasks, clocks=clocks, memory=model.memory and model.memory.only(names)
-    )
+    ends = {x: end for x, end in model.ends.items() if x in names}
+    memory = model.memory and model.memory.only(names)
+    return replace(model, tasks=tasks, clocks=clocks, ends=ends, memory=memory)
 
 
 def _hosts_by_task(names: Collection[str]) -> dict[str, list[int]]:

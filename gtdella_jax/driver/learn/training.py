@@ -47,7 +47,7 @@ def frame_for(logs: Logs, paired: bool = True) -> Network:
     """A network for these logs' columns, with no units or weights yet."""
     require_levels(logs, logs.categories)
     levels = [x if j in logs.categories else None for j, x in enumerate(logs.census.levels)]
-    return framing.blank(levels, paired)
+    return framing.blank(levels, paired, logs.derived)
 
 
 def trained(logs: Logs, earlier: Any, seed: int) -> tuple[Network, training.Training]:

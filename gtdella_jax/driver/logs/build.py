@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -34,7 +34,7 @@ class Tally(NamedTuple):
 def from_arrays(
     *,
     task: Any,
-    obs: ArrayLike,
+    obs: ArrayLike | None = None,
     reward: ArrayLike,
     gamma: ArrayLike | Mapping[Any, float] | None = None,
     half_life: Any = None,
@@ -47,7 +47,8 @@ def from_arrays(
 
     Args:
         task: Each row's task, or one id for all. Ids are text: 7 and "7" are one task.
-        obs: Observations, [n, obs_dim] or [n].
+        obs: Observations, [n, obs_dim] or [n]. Without them the reward stands for the state, and
+            `fit` adds its history.
         reward: The reward that followed each observation.
         gamma: The discount: one number, a mapping by task, or a value for each row.
         half_life: In place of `gamma`, the time after which a reward counts half, such as "30d" for
@@ -78,6 +79,7 @@ def from_arrays(
     rhythm, timed = Rhythm.of(step, half_life, gamma is not None), optional.get("time") is not None
     if rhythm.step and not timed:
         raise SettingError("step is the wait between the rows' times, so give time too")
+    stateless, obs = obs is None, reward if obs is None else obs
     columns = {"task": task, "obs": obs, "reward": reward, "gamma": rhythm.gamma(gamma, timed)}
     tally = Tally({}, Missing(missing), Peaks())
     steps = check(columns | optional, tally.numbers, tally.missing, obs_names)
@@ -90,7 +92,7 @@ def from_arrays(
     chunks = tuple(chunk for table in timing or [steps] for chunk in pairing.feed(table))
     reading = {"half_life": rhythm.half_life.setting} if rhythm.half_life else {}
     logs = Logs(chunks, take_census(chunks), steps.obs.shape[1], reading=reading, timing=timing)
-    return finished(logs, pairing, tally, obs_names)
+    return finished(replace(logs, stateless=stateless), pairing, tally, obs_names)
 
 
 def from_chunks(
@@ -126,7 +128,7 @@ def from_chunks(
     census = take_census(excerpt.passing(stream.read(pairing, tally)))
     tally.missing.report(len(tally.numbers), strict=True)
     logs = Logs(replace(stream, rows=pairing.rows), census, len(census.levels), noted=excerpt.tasks)
-    return finished(logs, pairing, tally, obs_names)
+    return finished(replace(logs, stateless=bool(stream.stateless)), pairing, tally, obs_names)
 
 
 def continued(logs: Logs, earlier: Mapping[str, Clock], allow_repeats: bool) -> Logs:
@@ -159,6 +161,7 @@ def finished(logs: Logs, pairing: Pairing, tally: Tally, obs_names: Sequence[str
         logs,
         obs_names=None if obs_names is None else tuple(map(str, obs_names)),
         dropped=dict(pairing.dropped),
+        manner=pairing.manner,
         missing=dict(tally.missing.counts),
         peaks=tally.peaks.by_task(list(tally.numbers)),
     )
@@ -183,13 +186,17 @@ class _Stream:
     obs_names: Sequence[str] | None
     codes: Any
     rows: int = 0
+    stateless: set[int] = field(default_factory=set)
 
     def read(self, pairing: Pairing, tally: Tally, again: bool = False) -> Iterator[Chunk]:
         for i, columns in enumerate(self.source()):
             try:
                 if columns.get("time") is not None:
                     raise LogsError("time needs all the rows at once; mark gaps as truncated")
-                steps = check({"gamma": self.gamma, **columns}, *tally[:2], self.obs_names)
+                if "obs" not in columns and "reward" in columns:
+                    self.stateless.add(i)
+                given = {"gamma": self.gamma, "obs": columns.get("reward"), **columns}
+                steps = check(given, *tally[:2], self.obs_names)
                 if not again:
                     tally.peaks.note(steps, f"chunk {i}, row {{}}".format)
                 yield from pairing.feed(steps)

@@ -38,6 +38,8 @@ class Census(NamedTuple):
         low, high: Each observation column's range.
         levels: Each one's values, or None if it has too many.
         sample: States spread evenly over the logs.
+        rewards: The lowest and the highest.
+        lasts: The state and the successor of each task's last row.
     """
 
     tasks: dict[str, Extent]
@@ -47,14 +49,20 @@ class Census(NamedTuple):
     high: np.ndarray
     levels: list[np.ndarray | None]
     sample: np.ndarray
+    rewards: tuple[float, float]
+    lasts: dict[str, np.ndarray]
 
 
 def take_census(chunks: Iterable[Chunk]) -> Census:
     """Go through the chunks once. There may be none."""
     scans, tasks = dict[str, repeats.Scan](), dict[str, tuple[float, int, int]]()
     rows, digest, states = 0, 0, _States()
+    rewards, lasts = (np.inf, -np.inf), dict[str, np.ndarray]()
     for chunk in chunks:
-        hashes = repeats.hashes(chunk.rows)
+        hashes, (obs, reward, after, *_) = repeats.hashes(chunk.rows), chunk.rows
+        rewards = min(rewards[0], reward.min()), max(rewards[1], reward.max())
+        ends = np.cumsum(chunk.counts) - 1
+        lasts.update(zip(chunk.tasks, np.stack([obs[ends], after[ends]], 1), strict=True))
         for (name, span), gamma in zip(chunk.spans(), chunk.gammas.tolist(), strict=True):
             earlier, endings, _ = tasks.get(name, (gamma, 0, 0))
             require_gamma(name, earlier, gamma)
@@ -67,9 +75,8 @@ def take_census(chunks: Iterable[Chunk]) -> Census:
         states.add(chunk, places)
         rows += len(hashes)
     extents = {name: Extent(*task, scans[name].visit) for name, task in tasks.items()}
-    return Census(
-        extents, rows, digest % 2**64, states.low, states.high, states.levels, states.sample
-    )
+    columns = states.low, states.high, states.levels, states.sample
+    return Census(extents, rows, digest % 2**64, *columns, rewards, lasts)
 
 
 def require_gamma(task: str, known: float, given: float) -> None:

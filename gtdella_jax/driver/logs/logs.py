@@ -4,7 +4,7 @@ import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gtdella_jax.driver.logs.census import Census, take_census
 from gtdella_jax.driver.logs.excerpt import Excerpt
@@ -12,6 +12,22 @@ from gtdella_jax.driver.logs.oddities import Peak
 from gtdella_jax.driver.logs.rows import Chunk, Rows
 from gtdella_jax.driver.logs.timing import Arranged, Clock
 from gtdella_jax.errors import LogsError
+
+
+class Manner(NamedTuple):
+    """How rows were logged, which their transitions do not show.
+
+    Attributes:
+        paired: Whether each came with its successor.
+        episodic: Whether they may stop and begin anew without ending for good.
+        dated: Whether their times are dates, in seconds.
+        offset: Their last lead over UTC, if they state one.
+    """
+
+    paired: bool = False
+    episodic: bool = False
+    dated: bool = False
+    offset: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +50,9 @@ class Logs:
         noted: The excerpt, if it was taken while chunks that are slow to read were checked.
         timing: The rows as they were logged, if they have times.
         width: How many of the last observation columns are an action.
+        derived: How many of the last are averages of the task's past.
+        stateless: Whether no state was given, so that the reward stands for it.
+        manner: What else is known of how they were logged.
     """
 
     chunks: Iterable[Chunk] = field(repr=False)
@@ -49,6 +68,9 @@ class Logs:
     noted: dict[str, Rows] | None = field(default=None, repr=False)
     timing: Arranged | None = field(default=None, repr=False)
     width: int = 0
+    derived: int = 0
+    stateless: bool = False
+    manner: Manner = field(default_factory=Manner, repr=False)
 
     @property
     def rows(self) -> int:

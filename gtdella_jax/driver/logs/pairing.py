@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gtdella_jax.driver.logs.logs import Manner
 from gtdella_jax.driver.logs.rows import Chunk, Rows
 from gtdella_jax.driver.logs.steps import Steps, concatenate, pick, require_alike
+from gtdella_jax.driver.logs.times import Kind
 from gtdella_jax.errors import LogsError
 
 CHUNK_ROWS = 2**18
@@ -35,11 +37,17 @@ class Pairing:
         self.rows = self.paid_resets = 0
         self._numbers, self._autoreset = numbers, autoreset
         self._waiting: _Waiting | None = None
+        self.manner = Manner()
 
     def feed(self, new: Steps) -> Iterator[Chunk]:
         """The transitions that these steps complete."""
         waiting = self._waiting or _Waiting(pick(new, slice(0)), np.zeros(0, bool))
         require_alike(waiting.steps, new)
+        paired, dated = new.next_obs is not None, new.kind is not None and bool(new.kind.any())
+        episodic = self.manner.episodic or paired or new.episode is not None or new.truncated.any()
+        zoned = new.kind is not None and new.kind[-1] == Kind.DATES_WITH_AN_OFFSET
+        offset = int(np.asarray(new.offset)[-1]) if zoned else None
+        self.manner = Manner(paired, bool(episodic), dated, offset)
         woken = np.isin(waiting.steps.task, new.task)
         old, old_follows = pick(waiting, woken)
         steps = concatenate([old, new]) if len(old.task) else new

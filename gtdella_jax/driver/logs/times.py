@@ -2,13 +2,15 @@
 
 import enum
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gtdella_jax.driver.logs import calendars
 from gtdella_jax.driver.logs.checks import CellError
+from gtdella_jax.driver.logs.names import figure
 from gtdella_jax.errors import LogsError, SettingError
 
 DAY = 86_400
@@ -168,6 +170,40 @@ def waits(times: np.ndarray) -> np.ndarray:
             ends = [x for x in lasts if x + 1 >= periods.max()]
             found[(np.diff(years) == 1) & (periods[1:] == 1) & np.isin(periods[:-1], ends)] = 1
     return found
+
+
+def moment(time: float, dated: bool, offset: int | None = None) -> datetime | float:
+    """A number, or a date, which is in the zone of any `offset` from UTC."""
+    if not dated:
+        return int(time) if float(time).is_integer() else float(time)
+    zone = None if offset is None else timezone(timedelta(seconds=offset))
+    return (datetime(1970, 1, 1) + timedelta(seconds=time + (offset or 0))).replace(tzinfo=zone)
+
+
+def written(times: Sequence[datetime | float | None]) -> list[str]:
+    """Moments as texts, without the seconds or the time of day if none of them has any."""
+    dates = [x for x in times if isinstance(x, datetime)]
+    by_day = not any(x.tzinfo or x.time() != datetime.min.time() for x in dates)
+    precision = "auto" if any(x.second or x.microsecond for x in dates) else "minutes"
+
+    def text(x: datetime | float | None) -> str:
+        if isinstance(x, datetime):
+            return str(x.date()) if by_day else x.isoformat(" ", precision)
+        return "" if x is None else str(x)
+
+    return list(map(text, times))
+
+
+def in_words(wait: float, dated: bool) -> str:
+    """A length of time, in the largest unit that it fills."""
+    if not dated:
+        return figure(wait)
+    units = {"year": 365.25 * DAY, "week": 7 * DAY, **_SECONDS}
+    if wait % units["week"] and wait < units["year"]:
+        del units["week"]
+    unit = next((name for name, size in units.items() if wait >= size), "second")
+    count = f"{wait / units[unit]:.3g}"
+    return f"{count} {unit}{'s' * (count != '1')}"
 
 
 class Duration(NamedTuple):

@@ -46,7 +46,7 @@ class Columns:
         return cls(names, ranges.T.tolist(), texts, seen, logs.reading)
 
     def without(self, count: int) -> "Columns":
-        """Without this many of the last, which are an action."""
+        """Without this many of the last, which are an action or a history."""
         names = "names", "ranges", "labels", "seen"
         kept = len(self.ranges) - count
         return replace(self, **{name: (x := getattr(self, name)) and x[:kept] for name in names})

@@ -22,6 +22,7 @@ from gtdella_jax.driver.logs.timing import Clock
 from gtdella_jax.driver.model import memory_file, schema, settings
 from gtdella_jax.driver.model.columns import Columns
 from gtdella_jax.driver.model.descriptors import Descriptors, Scale
+from gtdella_jax.driver.model.history import History
 from gtdella_jax.driver.model.memory import Growth
 from gtdella_jax.driver.model.migrations import migrate
 from gtdella_jax.driver.model.model import Model, on_model
@@ -42,14 +43,14 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     Its memory, if it has one, goes to the same name with ".memory" after it.
     """
     target = Path(path).expanduser()
-    paired = model.memory or any(x.exists() for x in memory_file.places(target))
+    paired = model.memory or model.ends or any(x.exists() for x in memory_file.places(target))
     try:
         with contextlib.ExitStack() as stack:
             identity = None
             if paired:
                 stack.enter_context(lock(target))
                 present = (_header(target) or {}).get("memory")
-                identity = stack.enter_context(memory_file.saving(model.memory, target, present))
+                identity = stack.enter_context(memory_file.saving(model, target, present))
             with replacing(target) as file, zipfile.ZipFile(file, "w") as archive:
                 for name, array in _arrays(model, identity):
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
@@ -79,6 +80,9 @@ def _arrays(model: Model, memory: str | None) -> Iterator[tuple[str, np.ndarray]
         "descriptors": {key: getattr(model.descriptors, x) for key, x in schema.DESCRIPTORS.items()}
         | {"arrays": list(model.descriptors.arrays)},
         "target": model.target and _described(model.target, parameters),
+        "history": model.history
+        and {key: getattr(model.history, name) for key, name in schema.HISTORY.items()},
+        "limits": model.limits,
         "masked": model.allowed is not None,
         "estimated": True,
         "growth": model.growth,
@@ -155,13 +159,13 @@ def read(
                 return dataclasses.replace(model, memory=memory_file.built(header["rows"], arrays))
         if not (remembering and header["memory"]):
             return model
-        memory = memory_file.read(Path(path).expanduser(), header["memory"])
+        found = memory_file.read(Path(path).expanduser(), header["memory"], model.history)
         if (
-            memory is None
+            found is None
             and (_header(Path(path).expanduser()) or header)["memory"] != header["memory"]
         ):
             return read(path, compute, given, remembering)  # it was saved again meanwhile
-        return dataclasses.replace(model, memory=memory)
+        return dataclasses.replace(model, memory=found[0], ends=found[1]) if found else model
     except OSError as error:
         raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
     except InputError:
@@ -193,7 +197,7 @@ def _filled(model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.nda
     common = checked(groups["common"], model.common) if header["estimated"] else model.common
     library = checked(groups["library"], model.library)
     clocks = {name: Clock(Pace(*pace), *rest) for name, (pace, *rest) in header["clocks"].items()}
-    fading, described = float(header["fading"]), header["descriptors"]
+    fading, described, past = float(header["fading"]), header["descriptors"], header["history"]
     descriptors = dataclasses.replace(
         Descriptors(**{name: described[key] for key, name in schema.DESCRIPTORS.items()}),
         scales=[Scale(*scale) for scale in described["scales"]],
@@ -208,6 +212,8 @@ def _filled(model: Model, header: Mapping[str, Any], arrays: Mapping[str, np.nda
         fading=fading,
         clocks=clocks,
         descriptors=descriptors,
+        history=past and History(**{name: past[key] for key, name in schema.HISTORY.items()}),
+        limits=tuple(header["limits"]),
     )
 
 

@@ -12,12 +12,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from gtdella_jax.core.network.training import Training
 from gtdella_jax.driver.logs import Rows
 from gtdella_jax.driver.logs.steps import pick
+from gtdella_jax.driver.model.history import End, History
 from gtdella_jax.driver.model.memory import Kept, Memory
+from gtdella_jax.driver.model.model import Model
 from gtdella_jax.driver.runtime.atomic import replacing
 from gtdella_jax.driver.runtime.digest import digest
 from gtdella_jax.errors import ModelFileError
@@ -32,9 +35,9 @@ def places(model: Path) -> tuple[Path, Path]:
 
 
 @contextlib.contextmanager
-def saving(memory: Memory | None, model: Path, present: str | None) -> Iterator[str | None]:
+def saving(model: Model, path: Path, present: str | None) -> Iterator[str | None]:
     """Gives the hash, for the block to write the model. `present` is that of the model on disk."""
-    final, following = places(model)
+    final, following = places(path)
     if final.exists() and _identity(final) is None and final.stat().st_size:
         with final.open("rb") as file:
             if _FORMAT.encode() not in file.read(400):
@@ -43,7 +46,8 @@ def saving(memory: Memory | None, model: Path, present: str | None) -> Iterator[
                 )
     if present and _identity(following) == present:
         following.replace(final)
-    identity = _write(memory, following) if memory and memory.tasks else None
+    memory = model.memory if model.memory and model.memory.tasks else None
+    identity = _write(memory, model.ends, following) if memory or model.ends else None
     yield identity
     if identity:
         following.replace(final)
@@ -52,8 +56,10 @@ def saving(memory: Memory | None, model: Path, present: str | None) -> Iterator[
         following.unlink(missing_ok=True)
 
 
-def read(model: Path, identity: str) -> Memory | None:
-    """The memory with this hash, if it is beside the model."""
+def read(
+    model: Path, identity: str, history: History | None
+) -> tuple[Memory | None, dict[str, End]] | None:
+    """The memory and the tasks' ends with this hash, if they are beside the model."""
     final, following = places(model)
     # A save that is under way may rename it between any two looks.
     for path in (final, following, final):
@@ -63,11 +69,31 @@ def read(model: Path, identity: str) -> Memory | None:
             np.lib.npyio.NpzFile(file) as archive,
         ):
             if (header := json.loads(archive["header"].tobytes()))["identity"] == identity:
-                return built(header, dict(archive))
+                arrays = dict(archive)
+                memory = built(header, arrays) if "tasks" in header else None
+                return memory, _ends(header["ends"], arrays, history)
     return None
 
 
-def _write(memory: Memory, path: Path) -> str:
+def _write(memory: Memory | None, ends: Mapping[str, End], path: Path) -> str:
+    header, arrays = _described(memory) if memory else ({}, {})
+    header = {"format": _FORMAT, "ends": list(ends)} | header
+    columns = zip(*map(jax.tree.leaves, ends.values()), strict=True)
+    arrays |= {f"ends.{i}": np.array(column) for i, column in enumerate(columns)}
+    header["identity"] = identity = digest((header, arrays)).hex()
+    with replacing(path, private=True) as file:
+        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+    return identity
+
+
+def _ends(names: list[str], arrays: Mapping[str, np.ndarray], history: History | None) -> dict:
+    like: Any = [0, history.blank, 0, 0, 0, 0] if history else [0]
+    outline: Any = jax.tree.structure(End(*like))
+    columns = [arrays[f"ends.{i}"] for i in range(outline.num_leaves)] if names else []
+    return {name: outline.unflatten(own) for name, *own in zip(names, *columns, strict=True)}
+
+
+def _described(memory: Memory) -> tuple[dict[str, Any], dict[str, Any]]:
     kept, training = list(memory.tasks.values()), memory.training
     timed = [own.rows.time is not None for own in kept]
     every = (
@@ -83,7 +109,6 @@ def _write(memory: Memory, path: Path) -> str:
         else {}
     )
     header = {
-        "format": _FORMAT,
         "tasks": [
             [name, len(x.rows.reward), x.whole, has]
             for (name, x), has in zip(memory.tasks.items(), timed, strict=True)
@@ -92,10 +117,7 @@ def _write(memory: Memory, path: Path) -> str:
         "gained": memory.gained,
         "training": training and [np.asarray(x).tolist() for x in training[1:]],
     }
-    header["identity"] = identity = digest((header, arrays)).hex()
-    with replacing(path, private=True) as file:
-        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
-    return identity
+    return header, arrays
 
 
 def built(header: dict, arrays: Mapping[str, np.ndarray]) -> Memory:

@@ -69,6 +69,7 @@ def _from_3(header: dict[str, Any], arrays: Arrays) -> None:
     """Version 3 did not note a task's words, its largest reward, or the state where it ended."""
     tasks, clocks, reading = header["tasks"], header["clocks"], header["columns"]["reading"]
     header |= {"version": 4, "words": [None] * len(tasks), "target": None, "masked": False}
+    header |= {"history": None, "limits": [-np.inf, np.inf]}
     if kept := header.pop("kept"):  # a learned policy's rows, which are now its memory
         counts = [[name, count, count, False] for name, count in kept.items()]
         header["rows"] = {"tasks": counts, "words": [], "gained": 0.0, "training": None}
@@ -97,7 +98,7 @@ def _from_3(header: dict[str, Any], arrays: Arrays) -> None:
         _turn_prior(arrays)
     features = header["features"].get("rest") or header["features"]
     if features["kind"] == "network":
-        features |= {"usual_rows": 20.0, "paired": False}
+        features |= {"usual_rows": 20.0, "paired": False, "derived": 0}
     for pace, _, last in clocks.values():
         # Every timetable was taken to be regular, and one with a time zone was kept in UTC.
         pace += [True, last["kind"] == 2]

@@ -13,6 +13,7 @@ from gtdella_jax.driver.logs.timing import Clock
 from gtdella_jax.driver.model import schema
 from gtdella_jax.driver.model.columns import Columns
 from gtdella_jax.driver.model.descriptors import Descriptors
+from gtdella_jax.driver.model.history import End, History
 from gtdella_jax.driver.model.memory import Growth, Memory
 from gtdella_jax.driver.model.store import Common, Store, Task
 from gtdella_jax.driver.model.target import Policy, Target
@@ -54,6 +55,10 @@ class Model:
         memory: The rows that they are learned from; None if there are none at hand.
         target: The policy whose values these are, if it is not the logged one.
         allowed: For a learned policy, the function that says which actions may be taken, if any.
+        history: What of each task's past is added to its states, as their last columns.
+        ends: Where the tasks' rows have got to, if their clocks do not say. It is saved with the
+            memory.
+        limits: The lowest and the highest value that the rewards' signs allow.
     """
 
     features: FeatureMap
@@ -71,6 +76,9 @@ class Model:
     memory: Memory | None = None
     target: Target | None = None
     allowed: Policy | None = None
+    history: History | None = None
+    ends: Mapping[str, End] = field(default_factory=dict)
+    limits: tuple[float, float] = (0.0, 0.0)
 
     @classmethod
     def empty(
@@ -105,8 +113,9 @@ class Model:
 
     @property
     def inputs(self) -> Columns:
-        """The columns that users give, which lack the action if a policy's function supplies it."""
+        """The columns that users give, which lack the history and a policy function's action."""
         supplied = self.target and self.target.policy and self.target.width
+        supplied = self.history.width if self.history else supplied
         return self.columns.without(supplied) if supplied else self.columns
 
     @property
@@ -129,6 +138,10 @@ class Model:
         if isinstance(self.features, Identity | Function):
             return np.zeros(len(states))
         return self.columns.strangeness(states)
+
+    def possible(self, values: np.ndarray) -> np.ndarray:
+        """Within the `limits`. The paper's methods give their equations' values as they are."""
+        return np.clip(values, *self.limits) if self.has_prior and any(self.limits) else values
 
     def put(self, rows: np.ndarray, **fields: Any) -> "Model":
         """With these fields of the tasks at these rows replaced."""

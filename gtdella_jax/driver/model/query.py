@@ -20,6 +20,7 @@ from gtdella_jax.driver.logs.names import task_id, task_ids
 from gtdella_jax.driver.logs.oddities import warn_of_near_misses
 from gtdella_jax.driver.model import lives
 from gtdella_jax.driver.model.model import Model, on_model
+from gtdella_jax.driver.model.states import beside, latest, with_history
 from gtdella_jax.driver.runtime.batching import PADDING, ROWS_A_CALL, in_runs, power_of_two, runs
 from gtdella_jax.driver.runtime.compiling import compiled_over_rows, unshared
 from gtdella_jax.errors import LogsError, Notice, SettingError, TaskError
@@ -68,24 +69,38 @@ class Owners(NamedTuple):
 
 
 @on_model
-def predict(model: Model, task: Any, obs: ArrayLike, *, allow_new: bool = False) -> np.ndarray:
+def predict(
+    model: Model,
+    task: Any,
+    obs: ArrayLike | None = None,
+    *,
+    reward: ArrayLike | None = None,
+    time: Any = None,
+    allow_new: bool = False,
+) -> np.ndarray:
     """The values [n] at the observations [n, obs_dim], for one task or for a task in each row.
 
-    An unknown id is an error, unless `allow_new` asks for the library's mean in its place. A state
+    With no `obs` it is the value of the task's latest row, or one for each of several tasks. An
+    unknown id is an error, unless `allow_new` asks for the library's mean in its place. A state
     with a missing value gets NaN.
+
+    A model with a history takes `obs` as a log, and builds each task's history from its rows. It
+    may need their `reward` and `time`, which it also finds among a DataFrame's columns.
     """
-    tasks, states = _asked(model, task, obs, allow_new)
-    return values_at(model, tasks, states, allow_new)
+    tasks, states = _asked(model, task, obs, allow_new, reward=reward, time=time)
+    return values_at(model, tasks, states, allow_new)[_shape(task, obs)]
 
 
 @on_model
 def interval(
     model: Model,
     task: Any,
-    obs: ArrayLike,
+    obs: ArrayLike | None = None,
     level: float = LEVEL,
     *,
     of: str = "value",
+    reward: ArrayLike | None = None,
+    time: Any = None,
     allow_new: bool = False,
 ) -> Interval:
     """`predict`'s values, each with an interval.
@@ -99,13 +114,33 @@ def interval(
     """
     if of not in ("value", "return"):
         raise SettingError(f"of must be 'value' or 'return', not {of!r}")
-    tasks, states = _asked(model, task, obs, allow_new)
-    return intervals(model, tasks, states, level, allow_new)[of == "return"]
+    tasks, states = _asked(model, task, obs, allow_new, reward=reward, time=time)
+    found = intervals(model, tasks, states, level, allow_new)[of == "return"]
+    return Interval._make(x[_shape(task, obs)] for x in found)
 
 
-def _asked(model: Model, task: Any, obs: ArrayLike, allow_new: bool) -> tuple[Owners, np.ndarray]:
+def _is_several(task: Any) -> bool:
+    return isinstance(task, list | tuple | range) or bool(np.ndim(task))
+
+
+def _shape(task: Any, obs: ArrayLike | None) -> int | slice:
+    """One task's latest row has one value, and not an array of them."""
+    return 0 if obs is None and not _is_several(task) else slice(None)
+
+
+def _asked(
+    model: Model, task: Any, obs: ArrayLike | None, allow_new: bool, **given: Any
+) -> tuple[Owners, np.ndarray]:
+    """The tasks, and their checked states with any history."""
+    if obs is None:
+        names = task_ids(task)
+        for name in names:
+            estimate_of(model, name, allow_new)  # which names an unknown id
+        if not names:
+            raise TaskError("there are no tasks to give values for")
+        return Owners(names, np.arange(len(names))), np.array([latest(model, x) for x in names])
     tasks: str | Owners
-    if isinstance(task, list | tuple | range) or np.ndim(task):
+    if _is_several(task):
         import pandas as pd  # here, for it is slow to load
 
         column = task if hasattr(task, "dtype") else np.array(task, object)
@@ -120,10 +155,12 @@ def _asked(model: Model, task: Any, obs: ArrayLike, allow_new: bool) -> tuple[Ow
     else:
         tasks = task_id(task)
     states = model.inputs.states(obs, tasks)
-    warn_of_strange(np.count_nonzero(model.strangeness(states)), 5)
     owners = _owners(tasks, len(states))
     reused = lives.namesakes(model, ((name, states[rows]) for name, rows in owners.groups()))
     warn_of_ids(model, owners.names, reused, allow_new)
+    if model.history:
+        states = with_history(model, owners.groups(), states, beside(model, obs, **given))
+    warn_of_strange(np.count_nonzero(model.strangeness(states)), 5)
     return owners.as_new(reused if allow_new else ()), states
 
 
@@ -185,6 +222,17 @@ def intervals(
     return around(model, values, of_value, level), around(model, values, of_return, level)
 
 
+def answers(
+    model: Model, tasks: Owners, states: np.ndarray, level: float, allow_new: bool
+) -> np.ndarray:
+    """[5, row]: the values and the ends of both `intervals`, which the paper's method lacks."""
+    if not model.has_prior:
+        values = values_at(model, tasks, states, allow_new)
+        return np.array([values, *[np.nan * values] * 4])
+    of_value, of_return = intervals(model, tasks, states, level, allow_new)
+    return np.array([*of_value, of_return.low, of_return.high])
+
+
 def completed(model: Model, names: Sequence[str], places: np.ndarray, states: np.ndarray) -> Any:
     """[draw, row, column]: the states as the features take them, with any policy's actions."""
     if not model.target:
@@ -243,20 +291,21 @@ def average_value(
         total, count = moments.sum_phi, float(moments.rows)
         doubt = model.target.mean_variance if model.target else 0
     else:
-        known = (phi[~np.isnan(phi[:, 0])] for phi in features_at(model, name, obs))
+        states = model.inputs.states(obs, name)
+        states = with_history(model, [(name, np.arange(len(states)))], states, beside(model, obs))
+        known = (phi[~np.isnan(phi[:, 0])] for phi in features_at(model, name, states))
         parts = [(phi.sum(0), len(phi)) for phi in known]
         total, count = np.sum([run[0] for run in parts], 0), sum(run[1] for run in parts)
         if not count:
             raise LogsError("obs has no whole row, so there is nothing to average")
-        doubt = _mean_doubt(model, name, obs, found.theta) if model.target else 0
+        doubt = _mean_doubt(model, name, states, found.theta) if model.target else 0
     require_prior(model, "gives no intervals")
     phi = total / count
     return around(model, phi @ found.theta, phi @ found.covariance @ phi + doubt, level)
 
 
-def _mean_doubt(model: Model, name: str, obs: ArrayLike, theta: np.ndarray) -> float:
+def _mean_doubt(model: Model, name: str, states: np.ndarray, theta: np.ndarray) -> float:
     assert model.target
-    states = model.inputs.states(obs, name)
     states = states[~np.isnan(states).any(1)][:: len(states) // ROWS_A_CALL + 1]
     asked = completed(model, [name], np.zeros(len(states), int), states)
     return model.target.mean_doubt(model.features, theta, asked)
@@ -341,12 +390,14 @@ def around(model: Model, values: Any, variances: Any, level: float) -> Interval:
     network = model.features
     tails = network.tails if isinstance(network, Network) and model.has_prior else np.inf
     reach = special.stdtrit(tails, 0.5 + float(level) / 2) * np.sqrt(np.maximum(variances, 0))
-    return Interval(values, values - reach, values + reach)
+    # An estimate beyond the limits is moved to them, and keeps its reach on the other side.
+    values = model.possible(values)
+    return Interval(values, model.possible(values - reach), model.possible(values + reach))
 
 
-def features_at(model: Model, name: str, obs: ArrayLike) -> Iterator[np.ndarray]:
-    """φ of checked observations, a run of rows at a time."""
-    for run in _runs(model.inputs.states(obs, name)):
+def features_at(model: Model, name: str, states: np.ndarray) -> Iterator[np.ndarray]:
+    """φ of checked states, a run of rows at a time."""
+    for run in _runs(states):
         asked = completed(model, [name], np.zeros(len(run), int), run)
         found = in_runs(apply, model.features, asked.reshape(-1, model.obs_dim))
         yield _blanked(_over_draws(found.reshape(*asked.shape[:2], model.d)), run)
@@ -368,7 +419,7 @@ def values_at(model: Model, tasks: str | Owners, states: np.ndarray, allow_new: 
         run = np.s_[start : start + ROWS_A_CALL]
         asked = completed(model, names, index[run], states[run])
         drawn = [in_runs(_values, shared, x, index[run]) for x in asked]
-        return _blanked(_over_draws(drawn), states[run])
+        return model.possible(_blanked(_over_draws(drawn), states[run]))
 
     # A user's function may not bear being called from several threads.
     each: Any = map if model.target else model.compute.run

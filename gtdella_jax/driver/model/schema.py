@@ -34,9 +34,10 @@ def _keys(names: str, **renamed: str) -> dict[str, str]:
 COLUMNS = _keys("names ranges labels reading seen")
 DESCRIPTORS = _keys("table scales terms tasks")
 TARGET = _keys("width random probes mean_variance")
+HISTORY = _keys("columns earned starts episodic gamma step longest periods origin dated")
 _NETWORK = _keys(
     "levels low high centre scale waved frequencies loudness first second head gains "
-    "mean trace_decay rates shares tasks usual_error variances tails usual_rows paired"
+    "mean trace_decay rates shares tasks usual_error variances tails usual_rows paired derived"
 )
 # The settings of each kind of feature map, method and solver.
 SETTINGS = {

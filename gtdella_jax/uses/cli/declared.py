@@ -85,7 +85,8 @@ def _member(parameter: inspect.Parameter, text: str, panel: str | None) -> Membe
     kinds = [type(default), *typing.get_args(parameter.annotation)]
     kind: Any = next((x for x in kinds if x in (bool, int, float, str)), str)
     shown = str(default) if kind is type(default) and kind is not bool else False
-    flags = [f"{flag}/--no-{flag[2:]}" if default is True else flag]
+    either = kind is bool and default is None
+    flags = [f"{flag}/--no-{flag[2:]}" if default is True or either else flag]
     flags += [flag[1:]] * (len(parameter.name) == 1)
 
     member = Member(None)

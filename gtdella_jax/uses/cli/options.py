@@ -32,7 +32,8 @@ def _role(name: str) -> Member:
 Columns = Annotated[Given, Group((name, _role(name)) for name in ROLES if name != "action")]
 ColumnsAndAction = Annotated[Given, Group((name, _role(name)) for name in ROLES)]
 Settings = Annotated[
-    Given, options_of(gj.fit, "features method seed trace_decay") + options_of(Paper, panel=PAPER)
+    Given,
+    options_of(gj.fit, "features history method seed trace_decay") + options_of(Paper, panel=PAPER),
 ]
 Device = Annotated[Given, options_of(gj.fit, "device", _WHERE)]
 Devices = Annotated[Given, options_of(gj.fit, "device devices", _WHERE)]

@@ -1,5 +1,6 @@
 """The commands that read a model: `predict`, `suggest` and `report`."""
 
+import functools
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -19,31 +20,50 @@ from gtdella_jax.uses.csv_output import write_csv, write_rows
 
 def predict(
     model: options.ModelFile,
-    states: options.States,
     how: Annotated[Given, options_of(gj.interval, "level allow_new")],
     where: options.Device,
+    states: Annotated[
+        Path | None,
+        Argument(
+            help="A file with the model's task and observation columns.",
+            show_default="each task's latest row",
+        ),
+    ] = None,
     policy: options.SamePolicy = None,
     out: options.Table = None,
     for_task: options.ForTask = None,
     encoding: options.Encoding = None,
     json: options.Json = False,
 ) -> None:
-    """Give the value of each state in a file, with intervals for it and for the return.
+    """Give each task's value now, or that of each state in a file, with intervals.
 
     low and high bound the true value. return_low and return_high bound what will really follow.
+    A model with a history builds it from the file's rows.
 
     Example: gtdella predict model.npz states.csv -o values.csv
     """
-    loaded = gj.load_model(model, **where, policy=inputs.function(policy), memory=False)
-    found = predictions.Predictions(loaded, states, for_task, encoding, **how)
+    load = functools.partial(gj.load_model, model, **where, policy=inputs.function(policy))
+    loaded = load(memory=False)
+    found: predictions.Predictions | predictions.LatestValues
+    if states is None:
+        # The latest row of a task with no times is in the memory.
+        loaded = load() if loaded.tasks.keys() - loaded.clocks.keys() else loaded
+        found = predictions.LatestValues(loaded, for_task, how.get("level", predictions.LEVEL))
+    else:
+        found = predictions.Predictions(loaded, states, for_task, encoding, **how)
     deliver(found, states, out, json)
 
 
-def deliver(found: predictions.Predictions, states: Path, out: Path | None, json: bool) -> None:
+def deliver(
+    found: predictions.Predictions | predictions.LatestValues,
+    states: Path | None,
+    out: Path | None,
+    json: bool,
+) -> None:
     """Write or print a row for each state. A file is replaced only if it holds such results."""
     if out is not None:
         options.require_table(out, last=found.results)
-        if out.exists() and out.samefile(states):
+        if states and out.exists() and out.samefile(states):
             raise SettingError(f"{out} is the file of states, so it will not be replaced")
         with working("Predicting"):
             write_csv(out, found.header, found)

@@ -55,8 +55,8 @@ class Spelling:
 def settled(roles: Roles, sheet: "Sheet", several: bool, spelling: Spelling) -> Roles:
     """The roles with the sheet's own columns in place of defaults and patterns."""
     if roles.task == BY_COLUMN:
-        obs = WIDE_VALUE if roles.obs is None else roles.obs
-        roles = replace(roles, task="task", obs=obs, reward=roles.reward or WIDE_VALUE)
+        roles = replace(roles, obs=WIDE_VALUE if roles.obs is None else roles.obs)
+        roles = replace(roles, task="task", reward=roles.reward or WIDE_VALUE)
     may_be_one = several or roles.by_file or sheet.is_recording
     one_task = may_be_one and sheet.stem and not sheet.has("task")
     task = roles.task or (BY_FILE if one_task else "task")
@@ -70,7 +70,7 @@ def settled(roles: Roles, sheet: "Sheet", several: bool, spelling: Spelling) -> 
     others = (getattr(named, part) for part in PARTS if part not in ("obs", "next_obs"))
     others = (x for x in others if isinstance(x, str | list | tuple))
     used = [name for names in others for name in sheet.keys(names)]
-    obs = _default_obs(sheet) if roles.obs is None else _listed(sheet, roles.obs, used)
+    obs = _listed(sheet, roles.obs, used) if roles.obs else _default_obs(sheet, roles, named.reward)
     taken = {key(name) for name in (*used, *obs)}
 
     def free(names: Sequence[str]) -> str:
@@ -167,13 +167,16 @@ def _listed(sheet: "Sheet", names: str | Sequence[str], taken: Sequence[str]) ->
     return [found for name in patterns for found in sheet.matching(name, taken)]
 
 
-def _default_obs(sheet: "Sheet") -> list[str]:
+def _default_obs(sheet: "Sheet", roles: Roles, reward: Any) -> list[str]:
+    """The columns with the usual names, or else the reward's."""
     matches = (re.fullmatch(r"obs[\s_-]?(\d+)", name, re.IGNORECASE) for name in sheet.names)
     numbered = sorted((int(match[1]), match[0]) for match in matches if match)
-    if numbered:
+    if numbered and roles.obs is None:
         return [name for _, name in numbered]
-    if sheet.has("obs"):
+    if sheet.has("obs") and roles.obs is None:
         return ["obs"]
+    if isinstance(reward, str):
+        return [reward]
     raise LogsError(
         f"{sheet.source} has no columns obs_0, obs_1, …; say which of {sheet.listing} are the obs"
     )

@@ -49,7 +49,8 @@ def read_logs(source: Any, *, like: Any = None, **given: Any) -> Logs:
         reward: A column, or one number for every row.
         terminated: A column, or ":last:" if each task's or episode's last row is its end.
         obs: Names or patterns such as "sensor_*", in a list or with commas. By default `obs_0`,
-            `obs_1`, … or `obs`. A column of words is a category.
+            `obs_1`, … or `obs`, or else the reward, to which `fit` then adds its history. A column
+            of words is a category.
         next_obs: Likewise. By default the `obs` names with `next_` before them; without such
             columns, the successor is the next row of the same task and episode.
         time: One column or several. By default `time` or `timestamp`, or else a column of dates.
@@ -107,6 +108,7 @@ def read_logs(source: Any, *, like: Any = None, **given: Any) -> Logs:
         len(reading.obs),
         labels=reading.spelling.texts,
         discrete=reading.discrete,
+        stateless=not roles.obs and list(reading.obs) == [reading.first.reward],
         reading=reading.remembered,
         # A reset step must not be taken for the row that later logs go on from.
         timing=None if autoreset else reading.timing,
@@ -205,8 +207,8 @@ class _Reading:
     def _begin(self, settled: Roles, sheet: "Sheet") -> None:
         self.first, self.obs = settled, settled.obs or ()
         is_text = [sheet.is_text(name) for name in self.obs]
-        if self._like is not None and len(is_text) == self._like.obs_dim:
-            is_text = [bool(texts) for texts in self._like.columns.labels]
+        if self._like is not None and len(is_text) == len(self._like.inputs.labels):
+            is_text = [bool(texts) for texts in self._like.inputs.labels]
         self.spelling.texts = {j: {} for j, text in enumerate(is_text) if text}
         self.discrete = frozenset(j for j, name in enumerate(self.obs) if name in sheet.discrete)
 
