@@ -22,11 +22,11 @@ from jax import Array
 from gtdella_jax.core.numerics import nonzero
 
 # In rows. Rates four times apart can be mixed into any smooth weighting between them.
-SPANS = (3, 12, 48)
+SPANS = (2, 8, 32)
 # The mean of this many first rows shows where a machine began, which later rows cannot.
 FIRST_ROWS = 20
 # A profile averages about this many cycles: fewer are noisy, and more lag behind the seasons.
-CYCLES = (6,)
+CYCLES = (3, 15)
 # A profile is read this many slots ahead at most.
 _AHEAD = 128
 SURPRISES = (3,)
