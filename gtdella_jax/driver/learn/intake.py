@@ -173,13 +173,13 @@ def _divided(model: Model, logs: Logs) -> tuple[Model, set[str], bool]:
 
 def _extended(model: Model, logs: Logs, clocks: Mapping[str, Clock], request: Request) -> Extended:
     earlier = model.ends if request.retain else {}
-    if model.history and request.retain:
-        if lost := [x for x in logs.census.tasks if x in model.tasks and x not in earlier]:
-            warn(
-                f"the history of {named(lost)} starts afresh, for the model's memory file was not "
-                f"read; keep that file beside the model",
-                Notice,
-            )
+    lost = [x for x in logs.census.tasks if x in model.tasks and x not in earlier]
+    if model.history and request.retain and lost:
+        warn(
+            f"the history of {named(lost)} starts afresh, for the model's memory file was not "
+            f"read; keep that file beside the model",
+            Notice,
+        )
     return histories.extended(logs, clocks, model.history, earlier)
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from gtdella_jax.driver.logs import calendars
 from gtdella_jax.driver.logs.checks import CellError
-from gtdella_jax.driver.logs.names import figure
 from gtdella_jax.errors import LogsError, SettingError
 
 DAY = 86_400
@@ -197,7 +196,7 @@ def written(times: Sequence[datetime | float | None]) -> list[str]:
 def in_words(wait: float, dated: bool) -> str:
     """A length of time, in the largest unit that it fills."""
     if not dated:
-        return figure(wait)
+        return f"{wait:g}"
     units = {"year": 365.25 * DAY, "week": 7 * DAY, **_SECONDS}
     if wait % units["week"] and wait < units["year"]:
         del units["week"]

@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array
 
 from gtdella_jax.core import history as core
-from gtdella_jax.driver.logs.names import figure
 from gtdella_jax.driver.logs.times import in_words
 from gtdella_jax.driver.runtime.compiling import compiled_over_rows
 
@@ -109,7 +108,10 @@ class History:
     @property
     def lengths(self) -> list[str]:
         """The periods in words."""
-        return [in_words(x, self.dated) if self.step else f"{figure(x)} rows" for x in self.periods]
+        return [
+            in_words(x, True) if self.dated else f"{x / (self.step or 1):,.0f} steps"
+            for x in self.periods
+        ]
 
     def names(self, obs: Sequence[str]) -> list[str]:
         """Those of the added columns, from those of the observation columns."""

@@ -13,6 +13,7 @@ import numpy as np
 from gtdella_jax.core.numerics import nonzero
 from gtdella_jax.driver.logs import Logs, Rows, parts
 from gtdella_jax.driver.logs.returns import onward
+from gtdella_jax.driver.logs.steps import pick
 from gtdella_jax.errors import SettingError
 
 # Moments lie in this part of the logs.
@@ -21,7 +22,7 @@ FIRST, LAST = 0.5, 0.8
 # for at most this many more.
 _AHEAD, _FOLLOWED = 300, 3000
 # A return counts if the logs hold this share of its weight.
-_OBSERVED = 0.95
+OBSERVED = 0.95
 # An episode that was cut short goes on through at most this many others.
 _SPLICES = 20
 
@@ -33,14 +34,16 @@ class Future(NamedTuple):
     places: np.ndarray
     returns: np.ndarray
     on_policy: bool
+    times: np.ndarray | None
 
 
 @dataclass(frozen=True)
 class Cut:
-    """Logs, and how many of each task's rows come before the cut."""
+    """Logs, and how many of each task's rows come before the cut, which may be at one `time`."""
 
     logs: Logs
     stops: Mapping[str, int]
+    time: float | None = None
 
     @classmethod
     def at(cls, logs: Logs, share: float) -> "Cut":
@@ -49,7 +52,9 @@ class Cut:
             return cls(logs, {name: int(share * n) for name, n in lengths(logs).items()})
         stride = logs.rows // 10**5 + 1
         moment = np.quantile(
-            np.concatenate([np.asarray(x.rows.time)[::stride] for x in logs]), share
+            np.concatenate([np.asarray(x.rows.time)[::stride] for x in logs]),
+            share,
+            method="higher",
         )
         stops, passed = dict.fromkeys(logs.census.tasks, 0), set[str]()
         for chunk in logs:
@@ -57,7 +62,7 @@ class Cut:
                 later = np.asarray(chunk.rows.time)[span] >= moment
                 stops[name] += int(later.argmax()) if later.any() else len(later)
                 passed |= {name} if later.any() else set()
-        return cls(logs, stops)
+        return cls(logs, stops, float(moment))
 
     @classmethod
     def holding_out(
@@ -94,9 +99,10 @@ class Cut:
         episodic, found = any(task.endings for task in tasks), {}
         for name, rows in parts.by_task(parts.between(self.logs, spans)).items():
             returns, observed = (x[:ahead] for x in _returns(rows, episodic))
-            if len(kept := np.flatnonzero(observed >= _OBSERVED)):
+            if len(kept := np.flatnonzero(observed >= OBSERVED)):
                 places, scaled = self.stops[name] + kept, returns[kept] / observed[kept]
-                found[name] = Future(rows.obs[kept], places, scaled, bool((rows.ratio == 1).all()))
+                obs, times = pick((rows.obs, rows.time), kept)
+                found[name] = Future(obs, places, scaled, bool((rows.ratio == 1).all()), times)
         return found
 
 

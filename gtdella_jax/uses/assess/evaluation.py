@@ -16,7 +16,7 @@ from scipy import special
 
 from gtdella_jax.core import td
 from gtdella_jax.core.features import FeatureMap, Network
-from gtdella_jax.driver.learn import adapt, fit
+from gtdella_jax.driver.learn import adapt, fit, histories
 from gtdella_jax.driver.logs import Logs, parts, require_logs
 from gtdella_jax.driver.model import Model, parameters
 from gtdella_jax.errors import LogsError
@@ -95,8 +95,11 @@ def evaluate(
         given, held = (
             {x: (lengths[x] - b, lengths[x] - a) for x, (a, b) in y.items()} for y in (given, held)
         )
+    if histories.wanted(logs, settings.pop("history", None)):  # which the baselines get too
+        history = histories.chosen(parts.between(logs, given))
+        logs = histories.extended(logs, {}, history, {}).logs
     past = parts.between(logs, given)
-    model = _steady(fit(past, features, **settings), past)
+    model = _steady(fit(past, features, history=False, **settings), past)
 
     sound = {name: span for name, span in given.items() if not model.tasks[name].status.failed}
     names, others = [name for name in held if name in sound], Baselines(_scorer(model), logs, sound)

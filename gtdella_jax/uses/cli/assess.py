@@ -5,6 +5,7 @@ from typing import Annotated
 
 import gtdella_jax as gj
 from gtdella_jax.driver.logs.names import figure
+from gtdella_jax.uses import sentences
 from gtdella_jax.uses.assess.evaluation import FEWEST_TASKS
 from gtdella_jax.uses.assess.scoring import Score
 from gtdella_jax.uses.cli import inputs, options
@@ -43,22 +44,28 @@ def backtest(
         show_json(**{name: part for name, part in found._asdict().items() if name != "cases"})
         return
     say(found.verdict)
-    headings = ["error", "bias", "in 90% interval", "constant", "alone", "pooled"]
-    show_table(["Tasks", *headings], ([x.group, *_cells(x)] for x in found.scores))
+    if found.advice:
+        say(found.advice)
+    headings = ["error", "bias", "in 90% interval", "constant", "alone", "pooled", "naive"]
+    scores = [found.overall, *found.scores]
+    show_table(["Tasks", *headings], ([x.group, *_cells(x)] for x in scores))
     say("error: the RMS distance of values from the returns, in the rewards' units. bias: its mean")
     say("constant, alone, pooled: the error of one value a task, and of LSTD alone or for all")
-    if found.rows_needed:
-        say(f"With {found.rows_needed:,} rows, a new task is within 10% of its error with all.")
-    elif any(isinstance(score.rows, int) for score in found.scores):
-        say("A new task still gains over 10% from more rows than were tried.")
+    say("naive: the error if each task's rewards repeat their last cycle, or their last value")
+    gammas = [task.gamma for task in data.census.tasks.values()]
+    for sentence in filter(
+        None, (sentences.horizon(gammas, data.clocks), found.cuts, found.few_rows)
+    ):
+        say(sentence)
     show_table(["Worst tasks", *headings], ([x.task, *_cells(x)] for x in found.tasks[:_WORST]))
     show_dropped(data)
 
 
 def _cells(score: Score) -> list[str]:
     held = "" if math.isnan(score.coverage) else f"{score.coverage:.0%}"
-    others = (figure(x) for x in (score.constant, score.alone, score.pooled))
-    return [figure(score.error), figure(score.bias, 2), held, *others]
+    others = (score.constant, score.alone, score.pooled, score.naive)
+    shown = ("" if math.isnan(x) else figure(x) for x in others)
+    return [figure(score.error), figure(score.bias, 2), held, *shown]
 
 
 def evaluate(

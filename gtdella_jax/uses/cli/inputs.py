@@ -106,7 +106,7 @@ def to_assess(
     logs = gj.read_logs(options.one_or_many(paths), **columns, like=like)
     inherited: Given = {}
     if like:
-        inherited = {"trace_decay": like.trace_decay} | (
+        inherited = {"trace_decay": like.trace_decay, "history": bool(like.history)} | (
             {"policy": like.target} if like.target else {}
         )
         if "obs" not in columns:

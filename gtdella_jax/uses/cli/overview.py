@@ -4,18 +4,21 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from gtdella_jax.driver.logs import Logs
-from gtdella_jax.driver.logs.names import figure
 from gtdella_jax.driver.logs.roles import listed
-from gtdella_jax.driver.model import Model, TaskSummary, summary
+from gtdella_jax.driver.logs.times import written
+from gtdella_jax.driver.model import Model, TaskSummary, latest, summary
 from gtdella_jax.driver.model.memory_file import places
 from gtdella_jax.driver.model.summary import CONCERNS
 from gtdella_jax.uses.cli.terminal import say, show_json, show_table, working
 from gtdella_jax.uses.predictions import columns
+from gtdella_jax.uses.sentences import between, horizon, state
 
 _MOST_LINES = 100
 _LEGEND = {
     "effective": "the sample size that importance ratios and the fading of old rows leave",
-    "value": "the discounted sum of future rewards, averaged over the task's logged states",
+    "value now": "that of the task's latest row",
+    "90% interval": "for the true value, which is the mean of what may follow",
+    "90% of returns": "for the discounted sum of the rewards that will really follow",
     "J / J(0)": "the paper's loss, as a share of that of values of zero",
     "mean": "the share of its values that all the tasks have in common",
     "basis": "the share from the ways in which the tasks are known to differ",
@@ -29,11 +32,13 @@ def show_model(
 ) -> None:
     """A line for each of these tasks, what its remarks mean, and what became of the logs."""
     with working("Estimating"):
-        lines = summary(model, tasks)
+        lines, now = summary(model, tasks), {x.task: x for x in latest(model, tasks)}
+    when = dict(zip(now, written([x.time for x in now.values()]), strict=True))
     if json:
         described = [
             line._asdict()
             | {"status": line.status.label, "poorly_explained": line.poorly_explained}
+            | {"latest": now[line.task]._replace(time=when[line.task] or None)}  # type: ignore[arg-type]
             for line in lines
         ]
         about = {"features": str(model.features), "d": model.d, "method": model.method.label}
@@ -52,8 +57,10 @@ def show_model(
     table: dict[str, Callable[[TaskSummary], object]] = {
         "rows": lambda line: line.rows,
         "effective": lambda line: f"{line.effective_rows:.0f}",
-        "value": lambda line: figure(line.mean_value, 4),
-        "90% interval": lambda line: f"{figure(line.low, 4)} to {figure(line.high, 4)}",
+        "as of": lambda line: when[line.task],
+        "value now": lambda line: between(now[line.task].value),
+        "90% interval": lambda line: between(now[line.task].low, now[line.task].high),
+        "90% of returns": lambda line: between(*now[line.task][-2:]),
         "J / J(0)": lambda line: f"{line.loss:.1e}",
         "mean": lambda line: f"{line.shares.mean:.0%}",
         "basis": lambda line: f"{line.shares.shared:.0%}",
@@ -63,7 +70,8 @@ def show_model(
     weighted = any(line.effective_rows < line.rows - 0.5 for line in lines)
     wanted = {
         "effective": weighted and (details or not model.fading),
-        "90% interval": model.has_prior,
+        "as of": len(set(when.values())) > 1,
+        **dict.fromkeys(("90% interval", "90% of returns"), model.has_prior),
         "J / J(0)": details and not model.has_prior,
         **dict.fromkeys(("mean", "basis", "own"), details and model.has_prior),
         "note": any(map(table["note"], shown)),
@@ -75,8 +83,11 @@ def show_model(
     if shown is not lines:
         say(f"… and {len(lines) - len(shown):,} more tasks, which --details shows")
     notes = [*table, *sorted({str(table["note"](x)) for x in shown} if "note" in table else ())]
+    common = "".join(f", at {x}" for x in set(when.values()) if x and "as of" not in table)
     for word in (word for word in notes if word in _LEGEND):
-        say(f"{word}: {_LEGEND[word]}")
+        say(f"{word}: {_LEGEND[word]}{common * (word == 'value now')}")
+    for sentence in filter(None, (horizon(model.tasks.columns.gamma, model.clocks), state(model))):
+        say(sentence)
     if model.target:
         say("These are the values of the given policy, and not of the logged one.")
     if model.descriptors.table:
@@ -88,7 +99,7 @@ def show_model(
 
 def show_memory(model: Model, path: Path) -> None:
     """Where the model's rows are kept, if anywhere."""
-    if model.memory and model.memory.tasks:
+    if model.ends or (model.memory and model.memory.tasks):
         say(f"Rows kept for later updates, which are not for sharing: {places(path)[0].name}")
 
 

@@ -19,6 +19,7 @@ _STYLE: dict = {
     "svg.fonttype": "none",
     "svg.hashsalt": "gtdella",
     "text.parse_math": False,
+    "date.converter": "concise",
     "font.size": 8,
     "axes.grid": True,
     "grid.alpha": 0.4,
@@ -56,11 +57,11 @@ def figures(names: Sequence[str], charts: Iterable[str]) -> str:
 
 
 def chart(title: str, x: np.ndarray, lines: Sequence[Line], labels: Sequence[str] = ()) -> str:
-    """Lines over x, which is 0, 1, … if its values have `labels`."""
+    """Lines over x, which may be dates, and is 0, 1, … if its values have `labels`."""
 
     def draw(axes: Axes) -> None:
         for line, colour in zip(lines, COLOURS, strict=False):
-            axes.fill(np.r_[x, x[::-1]], np.r_[line.low, line.high[::-1]], colour, alpha=0.13)
+            axes.fill_between(x, line.low, line.high, color=colour, alpha=0.13, linewidth=0)
             axes.plot(x, line.value, color=colour, linewidth=1.2)
         if step := -(-len(labels) // 5):
             axes.set_xticks(x[::step], [printable(label[:12]) for label in labels[::step]])

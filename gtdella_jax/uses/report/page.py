@@ -11,8 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from gtdella_jax.driver.logs import labels
-from gtdella_jax.driver.model import Model, Parameters, TaskSummary, on_model, query, summary
+from gtdella_jax.driver.model import (
+    Model,
+    Parameters,
+    TaskSummary,
+    latest,
+    on_model,
+    query,
+    summary,
+)
 from gtdella_jax.driver.model.summary import CONCERNS
+from gtdella_jax.uses import sentences
 from gtdella_jax.uses.assess.scoring import Backtest
 from gtdella_jax.uses.report import charts, tables, trust
 from gtdella_jax.uses.report.charts import Line, chart, figures, text
@@ -23,7 +32,7 @@ _SHOWN_CODES = 8
 
 
 class _Slice(NamedTuple):
-    """States along one column, with the others at their medians."""
+    """States along one column, and any averages of it, with the others at their medians."""
 
     title: str
     x: np.ndarray
@@ -33,7 +42,7 @@ class _Slice(NamedTuple):
 
 @on_model
 def report(model: Model, title: str, tested: Backtest | None = None) -> str:
-    """A verdict, the backtest if there is one, the tasks, their values, and the library."""
+    """A verdict, the values now, any backtest, the values by state, and the library."""
     lines, files = summary(model), resources.files(__package__)
     sound = [line for line in lines if np.isfinite(line.mean_value)]
     some = [line.task for line in sound[: tables.SHOWN]]
@@ -41,12 +50,14 @@ def report(model: Model, title: str, tested: Backtest | None = None) -> str:
     notes = sorted({line.concern for line in lines if line.concern})
     return Template(files.joinpath("page.html").read_text("utf-8")).substitute(
         title=text(title),
-        verdict=text(tested.verdict if tested else _untested(lines)),
+        verdict=text(f"{tested.verdict} {tested.advice}" if tested else _untested(lines)),
         about=f"{len(lines):,} tasks and {sum(line.rows for line in lines):,} transitions. "
+        f"{sentences.horizon(model.tasks.columns.gamma, model.clocks)} "
+        f"{text(sentences.state(model))} "
         f"Features: {text(model.features)} (d = {model.d}). Method: {model.method.label}.",
         backtest=trust.section(tested) if tested else "",
         concerns="".join(f"<p>{note.capitalize()}: {CONCERNS[note]}.</p>" for note in notes),
-        tasks=tables.tasks(lines, tested),
+        tasks=tables.tasks(lines, latest(model), tested),
         states=_value_plots(model, sound, slices),
         library=_library(model, query.parameters(model, some), slices),
         script=script,
@@ -72,7 +83,8 @@ def _untested(lines: Sequence[TaskSummary]) -> str:
 
 def _slices(model: Model) -> Iterator[_Slice]:
     columns = model.inputs
-    middle = np.array(columns.ranges)[:, 1]
+    middle = np.array((model.columns if model.history else columns).ranges)[:, 1]
+    sources = [*range(len(columns.ranges)), *(model.history.sources if model.history else ())]
     varying = [j for j, (low, _, high) in enumerate(columns.ranges) if low < high]
     for j in varying[:_PLOTTED_COLUMNS]:
         texts, (low, _, high) = sorted(filter(None, columns.labels[j].values())), columns.ranges[j]
@@ -81,7 +93,9 @@ def _slices(model: Model) -> Iterator[_Slice]:
         x = np.arange(len(texts)) if texts else np.linspace(low, high, 41)
         x = np.mean(columns.seen[j], 1) if len(columns.seen[j]) > 1 and not texts else x
         states = np.tile(middle, (len(x), 1))
-        states[:, j] = labels.encode(texts, {}) if texts else x
+        states[:, [source == j for source in sources]] = (labels.encode(texts, {}) if texts else x)[
+            :, None
+        ]
         yield _Slice(columns.names[j] if columns.names else f"column {j}", x, texts, states)
 
 
@@ -92,15 +106,16 @@ def _value_plots(model: Model, sound: Sequence[TaskSummary], slices: Sequence[_S
     names = list(dict.fromkeys([*(ranked[i].task for i in spread), *strangers]))
 
     def line(name: str, states: np.ndarray) -> Line:
-        if np.isfinite(sound[0].low):
-            return Line(*query.interval(model, name, states))
-        return Line(*[query.predict(model, name, states)] * 3)
+        owners = query.Owners([name], np.zeros(len(states), int))
+        found = query.answers(model, owners, states, query.LEVEL, False)[:3]
+        return Line(*np.where(np.isnan(found), found[0], found))
 
+    steady = " The column's averages move with it." * bool(model.history)
     drawn = (chart(s.title, s.x, [line(n, s.states) for n in names], s.labels) for s in slices)
     return (
         f"<h2>Values by state</h2><p>For {len(names)} tasks, from the highest value to the lowest: "
         f"the value along each column (at most {_PLOTTED_COLUMNS}), with the other columns at "
-        f"their medians.</p>{figures(names, drawn)}"
+        f"their medians.{steady}</p>{figures(names, drawn)}"
     )
 
 

@@ -1,14 +1,17 @@
 """The page's tables."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 import numpy as np
 
 from gtdella_jax.core.numerics import nonzero
 from gtdella_jax.driver.logs.names import figure
-from gtdella_jax.driver.model import TaskSummary
+from gtdella_jax.driver.logs.times import written
+from gtdella_jax.driver.model import Latest, TaskSummary
 from gtdella_jax.uses.assess.scoring import Backtest, Case
 from gtdella_jax.uses.report.charts import COLOURS, name, text
+from gtdella_jax.uses.sentences import between
 
 SHOWN = 200
 _POINTS = 60
@@ -26,18 +29,24 @@ def number(value: float, form: str = "", shown: str = "") -> str:
     return f'<td data-number="{value:.6g}">{shown}'
 
 
-def tasks(lines: Sequence[TaskSummary], tested: Backtest | None) -> str:
+def tasks(lines: Sequence[TaskSummary], present: Sequence[Latest], tested: Backtest | None) -> str:
     """Every task, with those that need attention first."""
     scores = {score.task: score for score in tested.tasks} if tested else {}
     latest = {x.task: x for x in tested.cases if isinstance(x.rows, str)} if tested else {}
     ranks = {task: rank for rank, task in enumerate(scores)}
 
+    now, when = {x.task: x for x in present}, written([x.time for x in present])
+    times = dict(zip(now, when, strict=True))
+
     def row(place: int, line: TaskSummary) -> str:
-        note, interval = line.concern, f"{figure(line.low, 4)} to {figure(line.high, 4)}"
+        note, own = line.concern, now[line.task]
+        order = own.time.timestamp() if isinstance(own.time, datetime) else own.time
         cells = (
-            number(line.rows, ",")
-            + number(line.mean_value, shown=figure(line.mean_value, 4))
-            + number(line.high - line.low, shown=interval)
+            f'<td data-number="{order or 0}">{times[line.task]}' * any(when)
+            + number(own.value, shown=between(own.value))
+            + number(own.high - own.low, shown=between(own.low, own.high))
+            + number(own.return_high - own.return_low, shown=between(*own[-2:]))
+            + number(line.rows, ",")
         )
         if score := scores.get(line.task):
             cells += number(score.error) + number(
@@ -50,7 +59,8 @@ def tasks(lines: Sequence[TaskSummary], tested: Backtest | None) -> str:
         hidden, whole = " hidden" * (place >= SHOWN), text(line.task)
         return f'<tr data-find="{whole} {note}"{hidden}><td>{name(line.task)}<td>{note}{cells}'
 
-    headings = ["Task", "Note", "Rows", "Value", "90% interval"]
+    headings = ["Task", "Note", *["As of"] * any(when), "Value now", "90% interval"]
+    headings += ["90% of returns", "Rows"]
     headings += ["Error", "Over a constant's", "Over time"] if tested else []
     ranked = sorted(lines, key=lambda line: (not line.concern, ranks.get(line.task, len(ranks))))
     return table([f"<button>{x}</button>" for x in headings], map(row, range(len(ranked)), ranked))
