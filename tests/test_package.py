@@ -12,12 +12,12 @@ import gtdella_jax
 # From the top. A module may import its own line's others only if they are in its own folder.
 LAYERS = [
     "uses.cli",
-    "_api bench control td ella shrinkage network features envs learners",
+    "_api bench control td ella shrinkage network features history envs learners",
     "uses.report",
     "uses.bench",
     "uses.control",
     "uses.assess",
-    "uses.predictions uses.csv_output uses.rooms",
+    "uses.predictions uses.csv_output uses.rooms uses.sentences",
     "uses.read",
     "driver.learn",
     "driver.model",
@@ -26,7 +26,7 @@ LAYERS = [
     "core.learners",
     "core.shrinkage core.network",
     "core.envs",
-    "core.td core.ella core.features",
+    "core.td core.ella core.features core.history",
     "core.linalg",
     "core.lapack",
     "core.numerics core.status _version _public errors",

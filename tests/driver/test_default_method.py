@@ -186,7 +186,7 @@ def test_a_lone_task_with_no_rows_to_spare_does_not_claim_to_be_sure():
     _, low, high = gj.interval(
         fit({"task": 0, "obs": [A], "reward": [3], "terminated": [1], "gamma": 0}), 0, [A]
     )
-    assert low < 0 < 6 < high
+    assert low == 0 < 6 < high
 
 
 @pytest.mark.experiment

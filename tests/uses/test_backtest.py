@@ -114,7 +114,7 @@ def test_the_commands_give_a_verdict(run):
     table = pd.DataFrame(rows.pop("obs")).add_prefix("obs_").assign(**rows)
     table.to_csv("logs.csv", index=False)
     brief = run("fit logs.csv --gamma 0.5 --features identity -o m.npz")[1]
-    assert brief.split("\n")[0].split() == ["task", "rows", "value", "90%", "interval"]
+    assert brief.split("\n")[0].split()[:6] == ["task", "rows", "value", "now", "90%", "interval"]
     assert "basis: " in run("fit logs.csv --gamma 0.5 --features identity -o m.npz --details")[1]
     assert "Worst tasks" in run("backtest logs.csv --like m.npz")[1]
     assert "too few tasks" in run("evaluate logs.csv --like m.npz")[1]

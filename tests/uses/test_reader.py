@@ -76,7 +76,6 @@ def test_numbered_columns_are_in_numeric_order():
         ("task,obs_0,reward\n", "no rows"),
         ("a,b\n1,2\n", "found no header"),
         (CLEAN.replace("reward", "cost"), "no column 'reward'"),
-        (CLEAN.replace("obs_0", "x"), "no columns obs_0"),
         (CLEAN.replace("terminated", "reward"), "2 columns named 'reward'"),
         (CLEAN.replace("terminated", "done"), "'done' could mean"),
         ("Title\n" + CLEAN.replace("-2", "oops"), "line 5: reward is 'oops'"),

@@ -41,7 +41,7 @@ def wanted(logs: Logs, history: bool | None, policy: object = None) -> bool:
             "a policy is valued on the logged states alone; leave history out, or put the past "
             "that the policy needs into the obs"
         )
-    return logs.stateless and logs.obs_dim == 1 and policy is None if history is None else history
+    return logs.stateless if history is None else history
 
 
 def chosen(logs: Logs) -> History:
@@ -155,34 +155,24 @@ def _run(
     if clock and clock.last["time"] > time[-1] and _is_next(history, obs[-1], time[-1], clock):
         times[-1] = clock.last["time"]
 
-    known = bool(end and _is_awaited(history, end, obs[0], time[0]))
+    known = history.awaits(end, obs[0], time[0])
     broken = history.episodic & np.isnan(time) & ~np.append(known, rows.follows[1:])
     ended = np.append(end is None or np.isnan(end.obs).any(), rows.terminated[:-1])
     fresh = np.zeros(size, bool)
     fresh[places] = broken | ended | (np.diff(time, prepend=end.since if end else np.nan) <= 0)
-    counted = (end.place + 1 - known if end else 0) + np.arange(size)
-    place = times if history.step and rows.time is not None else counted
-    moments = Moments(obs, earned, place, fresh)
-    states, trace = history.followed(end.trace if end else history.blank, moments, known)
+    states, trace, count = history.followed(end, Moments(obs, earned, times, fresh))
 
     latest = states[places[-1] if paired else after[-1]].copy()
     awaited = obs[-1] + (np.nan if rows.terminated[-1] else 0)
     return (
         states[places],
         states[after],
-        End(latest, trace, awaited, times[-1], place[-1], time[-1]),
+        End(latest, trace, awaited, times[-1], count, time[-1]),
     )
 
 
 def _is_next(history: History, obs: np.ndarray, since: float, clock: Clock) -> bool:
     return (obs == clock.last["obs"]).all() and clock.last["time"] - since <= history.longest
-
-
-def _is_awaited(history: History, end: End, obs: np.ndarray, time: float) -> bool:
-    """Whether a row is the successor of the last transition, and so is in the trace already."""
-    if np.isnan(end.obs).any() or time <= end.since:
-        return False
-    return time == end.time or ((obs == end.obs).all() and not time - end.since > history.longest)
 
 
 def with_pasts(clocks: Mapping[str, Clock], history: History, ends: Mapping[str, End]) -> dict:
@@ -192,11 +182,8 @@ def with_pasts(clocks: Mapping[str, Clock], history: History, ends: Mapping[str,
         obs, time = np.array([last["obs"]]), last["time"]
         if end and time <= end.since:
             return end.state
-        known = bool(end and _is_awaited(history, end, obs[0], time))
-        place = time if history.step else end.place + 1 - known if end else 0
-        fresh = end is None or np.isnan(end.obs).any()
-        row = Moments(obs, *np.array([[np.nan], [place], [fresh]]))
-        return history.followed(end.trace if end else history.blank, row, known)[0][0]
+        ended = end is not None and np.isnan(end.obs).any()
+        return history.followed(end, Moments(obs, *np.array([[np.nan], [time], [ended]]))).states[0]
 
     return {
         name: clock._replace(

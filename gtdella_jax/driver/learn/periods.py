@@ -12,7 +12,7 @@ CUSTOMARY = (4, 7, 12, 24, 48, 52, 96, 144, 168, 288, 336, 365, 672, 1008, 1440,
 _EVIDENCE = 4.0
 # Two or three cycles can never show that. A customary period needs only this rise in correlation.
 _CLEAR = 0.3
-_SHORTEST, _CELLS = 4, 2**16
+_SHORTEST, _WEEK, _CELLS = 4, 7, 2**16
 
 
 def found(series: Iterable[tuple[np.ndarray, np.ndarray]], customary: Sequence[float]) -> list:
@@ -65,9 +65,10 @@ def _multiple(likeness: np.ndarray, noise: float) -> int:
     if len(likeness) < 2:
         return 0
     rises = likeness[1:] - np.maximum.accumulate(likeness)[:-1]
-    # Only what the first cycle leaves unexplained is noise here.
-    clear = rises > _EVIDENCE * noise * max(1 - likeness[0], 0.1)
-    return 2 + int(np.argmax(rises)) if clear.any() else 0
+    # Only what the first cycle leaves unexplained is noise here. A week of days is to be expected.
+    needed = np.where(np.arange(len(rises)) + 2 == _WEEK, 0.5, _EVIDENCE)
+    clear = rises > needed * noise * max(1 - likeness[0], 0.1)
+    return 2 + int(np.argmax(rises * clear)) if clear.any() else 0
 
 
 def _grid(series: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

@@ -22,6 +22,9 @@ from gtdella_jax.driver.logs.steps import Steps, check
 from gtdella_jax.driver.logs.timing import Arranged, Clock, Timeline
 from gtdella_jax.errors import LogsError, SettingError, TaskWarning
 
+# Without these, the reward may stand for the state.
+_NEED_STATES = ("action", "next_obs")
+
 
 class Tally(NamedTuple):
     """What is noted of tables as they are checked: the tasks' numbers by id, and more."""
@@ -79,6 +82,8 @@ def from_arrays(
     rhythm, timed = Rhythm.of(step, half_life, gamma is not None), optional.get("time") is not None
     if rhythm.step and not timed:
         raise SettingError("step is the wait between the rows' times, so give time too")
+    if obs is None and any(optional.get(x) is not None for x in _NEED_STATES):
+        raise LogsError(f"obs is missing, which logs with {' or '.join(_NEED_STATES)} need")
     stateless, obs = obs is None, reward if obs is None else obs
     columns = {"task": task, "obs": obs, "reward": reward, "gamma": rhythm.gamma(gamma, timed)}
     tally = Tally({}, Missing(missing), Peaks())
@@ -193,9 +198,10 @@ class _Stream:
             try:
                 if columns.get("time") is not None:
                     raise LogsError("time needs all the rows at once; mark gaps as truncated")
-                if "obs" not in columns and "reward" in columns:
+                given = {"gamma": self.gamma, **columns}
+                if "reward" in given and not given.keys() & {"obs", *_NEED_STATES}:
+                    given["obs"] = given["reward"]
                     self.stateless.add(i)
-                given = {"gamma": self.gamma, "obs": columns.get("reward"), **columns}
                 steps = check(given, *tally[:2], self.obs_names)
                 if not again:
                     tally.peaks.note(steps, f"chunk {i}, row {{}}".format)

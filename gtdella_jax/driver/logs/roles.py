@@ -38,7 +38,9 @@ class Roles:
     task: Names = _role(
         "Each row's task (task), in one column or several; or :file: or :columns:.", "ids"
     )
-    obs: Names = _role("The state: names or patterns, with commas (obs_0,obs_1,…).", "states")
+    obs: Names = _role(
+        "The state: names or patterns, with commas (obs_0,obs_1,…, or else the reward).", "states"
+    )
     reward: str | float | None = _role("The reward or cost (reward), or one number for all rows.")
     next_obs: Names = _role("The next state (the next_ columns, or else the next row).", "states")
     terminated: str | None = _role(

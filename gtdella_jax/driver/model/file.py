@@ -43,7 +43,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     Its memory, if it has one, goes to the same name with ".memory" after it.
     """
     target = Path(path).expanduser()
-    paired = model.memory or model.ends or any(x.exists() for x in memory_file.places(target))
+    paired = model.keeps_rows or any(x.exists() for x in memory_file.places(target))
     try:
         with contextlib.ExitStack() as stack:
             identity = None

@@ -24,13 +24,13 @@ class Moments(NamedTuple):
 
     Attributes:
         earned: The reward of the row before each; NaN if that is not known.
-        place: Each one's time, or its number if the history counts rows.
+        time: NaN if they have none.
         fresh: Whether it begins an episode.
     """
 
     obs: np.ndarray
     earned: np.ndarray
-    place: np.ndarray
+    time: np.ndarray
     fresh: np.ndarray
 
 
@@ -40,7 +40,8 @@ class End(NamedTuple):
     Attributes:
         state: That of its latest row.
         trace: Its past, up to and with the successor of its last transition.
-        obs, time, place: Those of that successor. `obs` is NaN after an ending.
+        obs, time: Those of that successor. `obs` is NaN after an ending.
+        rows: How many it has had.
         since: The time of the last transition. Times are NaN if the rows have none.
     """
 
@@ -48,8 +49,16 @@ class End(NamedTuple):
     trace: Any = None
     obs: Any = None
     time: Any = None
-    place: Any = None
+    rows: Any = None
     since: Any = None
+
+
+class Followed(NamedTuple):
+    """Rows' states with the added columns, the trace after them, and the count of rows in that."""
+
+    states: np.ndarray
+    trace: core.Trace
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -141,17 +150,22 @@ class History:
     def _periods(self) -> tuple[core.Period, ...]:
         return tuple(core.Period(x / (self.step or 1), self.gamma) for x in self.periods)
 
-    def followed(
-        self, trace: core.Trace, rows: Moments, known: bool = False
-    ) -> tuple[np.ndarray, core.Trace]:
-        """The rows' states with the added columns, and the trace after them.
+    def awaits(self, end: End | None, obs: Any, time: float) -> bool:
+        """Whether a row is the successor of a task's last transition, and so is in its trace."""
+        if end is None or np.isnan(end.obs).any() or time <= end.since:
+            return False
+        return time == end.time or ((obs == end.obs).all() and not time - end.since > self.longest)
 
-        The first row is `known` if the trace has it already.
-        """
+    def followed(self, end: End | None, rows: Moments) -> Followed:
+        """Go on from a task's end, or else from nothing, through these rows."""
+        trace, count = (end.trace, end.rows) if end else (self.blank, 0)
+        known = self.awaits(end, rows.obs[0], rows.time[0])
+        counted = count - known + np.arange(len(rows.time))
+        places = np.where(np.isnan(rows.time), counted, rows.time) if self.step else counted
+        phases = (places[:, None] - self.origin) / np.array(self.periods) % 1
         signals = [rows.earned if j is None else rows.obs[:, j] for j in self.signals]
-        phases = (rows.place[:, None] - self.origin) / np.array(self.periods) % 1
         table = np.column_stack([rows.fresh, phases, *signals])
-        table[:known, -len(signals) :] = np.nan
+        table[: int(known), -len(signals) :] = np.nan
         added = []
         # A GPU would launch kernels for every row.
         with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
@@ -161,7 +175,8 @@ class History:
                 run[:count] = table[start : start + count]
                 trace, found = _followed(self._periods, self.blank, trace, run, count)
                 added.append(np.asarray(found)[:count, : self.width])
-        return np.hstack([rows.obs, np.vstack(added)]), jax.tree.map(np.asarray, trace)
+        states = np.hstack([rows.obs, np.vstack(added)])
+        return Followed(states, jax.tree.map(np.asarray, trace), counted[-1] + 1)
 
 
 @compiled_over_rows

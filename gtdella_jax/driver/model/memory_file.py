@@ -47,7 +47,7 @@ def saving(model: Model, path: Path, present: str | None) -> Iterator[str | None
     if present and _identity(following) == present:
         following.replace(final)
     memory = model.memory if model.memory and model.memory.tasks else None
-    identity = _write(memory, model.ends, following) if memory or model.ends else None
+    identity = _write(memory, model.ends, following) if model.keeps_rows else None
     yield identity
     if identity:
         following.replace(final)

@@ -57,7 +57,7 @@ class Model:
         allowed: For a learned policy, the function that says which actions may be taken, if any.
         history: What of each task's past is added to its states, as their last columns.
         ends: Where the tasks' rows have got to, if their clocks do not say. It is saved with the
-            memory.
+            memory, if the model `keeps_rows`.
         limits: The lowest and the highest value that the rewards' signs allow.
     """
 
@@ -127,6 +127,11 @@ class Model:
     def has_prior(self) -> bool:
         """Whether the method gives intervals, residuals, and values for a task with no rows."""
         return self.common.newcomer.covariance is not None
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether it is saved with a memory file."""
+        return bool((self.memory and self.memory.tasks) or (self.history and self.ends))
 
     @property
     def drifts(self) -> bool:

@@ -15,7 +15,9 @@ from scipy import special
 from gtdella_jax.core.features import FeatureMap, Network
 from gtdella_jax.core.features.base import apply
 from gtdella_jax.core.learners.method import Estimate
+from gtdella_jax.core.numerics import nonzero
 from gtdella_jax.core.status import Status, usable
+from gtdella_jax.core.td import Moments
 from gtdella_jax.driver.logs.names import task_id, task_ids
 from gtdella_jax.driver.logs.oddities import warn_of_near_misses
 from gtdella_jax.driver.model import lives
@@ -283,12 +285,20 @@ def warn_of_strange(count: Any, depth: int = 4) -> None:
 def average_value(
     model: Model, task: Any, obs: ArrayLike | None = None, level: float = LEVEL
 ) -> Interval:
-    """The task's mean value over `obs`, or else over its logged states, with an interval."""
+    """The task's mean value over `obs`, or else over its logged states, with an interval.
+
+    A logged state counts with the value that it had then. Where old rows fade on fixed features,
+    their states fade with them.
+    """
     found = estimate_of(model, name := task_id(task))
     if obs is None:
         rows_of(model, [name])  # a task with no rows has no states to average over
         moments = model.tasks[name].moments
-        total, count = moments.sum_phi, float(moments.rows)
+        total, count, shift = (
+            moments.sum_phi,
+            float(moments.rows),
+            former(model, moments, found.theta),
+        )
         doubt = model.target.mean_variance if model.target else 0
     else:
         states = model.inputs.states(obs, name)
@@ -296,12 +306,25 @@ def average_value(
         known = (phi[~np.isnan(phi[:, 0])] for phi in features_at(model, name, states))
         parts = [(phi.sum(0), len(phi)) for phi in known]
         total, count = np.sum([run[0] for run in parts], 0), sum(run[1] for run in parts)
+        shift = 0.0
         if not count:
             raise LogsError("obs has no whole row, so there is nothing to average")
         doubt = _mean_doubt(model, name, states, found.theta) if model.target else 0
     require_prior(model, "gives no intervals")
     phi = total / count
-    return around(model, phi @ found.theta, phi @ found.covariance @ phi + doubt, level)
+    return around(model, phi @ found.theta + shift, phi @ found.covariance @ phi + doubt, level)
+
+
+def former(model: Model, sums: Moments, theta: np.ndarray) -> float:
+    """How far a task's values lay above today's, on average over its logged states.
+
+    Under drift θ follows the latest rows. The level that suits them all leaves no mean TD error,
+    which the network's constant feature shows.
+    """
+    if not (isinstance(model.features, Network) and model.has_prior and model.drifts):
+        return 0.0
+    error = sums.sum_b[1] - sums.sum_a[1] @ theta
+    return float(model.features.gains[1] * error / nonzero(sums.sum_a[1, 1]))
 
 
 def _mean_doubt(model: Model, name: str, states: np.ndarray, theta: np.ndarray) -> float:

@@ -1,13 +1,13 @@
 """The states that values are asked for: each task's latest, or a log's with their history."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 
-from gtdella_jax.core.history import SPANS
+from gtdella_jax.core.history import CYCLES, SPANS
 from gtdella_jax.driver.logs import checks, times
 from gtdella_jax.driver.logs.names import key
 from gtdella_jax.driver.logs.roles import listed
@@ -27,8 +27,8 @@ def latest(model: Model, name: str) -> np.ndarray:
     if name in model.ends:
         return model.ends[name].state
     raise TaskError(
-        f"the model does not have the latest row of task {name!r}, so give its states. For logs "
-        f"with no times, that row is in the memory file beside the model"
+        f"the model does not have the latest row of task {name!r}, so give its states. A model's "
+        f"file keeps that row only if the logs have times"
     )
 
 
@@ -60,7 +60,10 @@ def with_history(
     states: np.ndarray,
     parts: Mapping[str, Any],
 ) -> np.ndarray:
-    """A log's states with the history that its earlier rows give. Each group is a task's rows."""
+    """A log's states with the history that its earlier rows give. Each group is a task's rows.
+
+    Rows that come after all those that the model has of their task go on from its history.
+    """
     if not (history := model.history):
         return states
     _require_parts(model, parts, len(states))
@@ -80,15 +83,14 @@ def with_history(
         whole = ~np.isnan(states[rows]).any(1)
         follows = ~(broken | ended | (waits > history.longest)) & np.roll(whole, 1)
         episodes = np.cumsum(ended | (waits <= 0) | (broken & np.isnan(waits) & history.episodic))
-        if counts.setdefault(name, whole.sum()):
-            own = rows[whole]
-            moments = Moments(
-                obs=states[own],
-                earned=np.where(follows, np.roll(reward[rows], 1), np.nan)[whole],
-                place=time[own] if history.step and "time" in parts else np.arange(len(own)),
-                fresh=np.diff(episodes[whole], prepend=-1) != 0,
-            )
-            found[own], _ = history.followed(history.blank, moments)
+        if not len(own := rows[whole]):
+            continue
+        end = model.ends.get(name) if name in model.clocks else None
+        if not (end and time[own[0]] > end.since and not np.isnan(end.obs).any()):
+            end, counts[name] = None, len(own)
+        fresh = np.diff(episodes[whole], prepend=episodes[whole][0]) != 0
+        earned = np.where(follows, np.roll(reward[rows], 1), np.nan)[whole]
+        found[own] = history.followed(end, Moments(states[own], earned, time[own], fresh)).states
     _warn_of_short(model, counts)
     return found
 
@@ -116,8 +118,8 @@ def _require_parts(model: Model, parts: Mapping[str, Any], rows: int) -> None:
 def _warn_of_short(model: Model, counts: Mapping[str, int]) -> None:
     """Name the tasks of which the model has seen a longer past than this log shows."""
     assert model.history
-    periods: Sequence[float] = model.history.periods
-    needed = round(max([SPANS[-1], *(x / (model.history.step or 1) for x in periods)]))
+    cycles = (min(CYCLES) * x / (model.history.step or 1) for x in model.history.periods)
+    needed = round(max([SPANS[-1], *cycles]))
     had, index = model.tasks.columns.transitions, model.tasks.index
     known = (x for x in counts if x in index and not model.history.starts)
     if short := [x for x in known if counts[x] < min(needed, had[index[x]])]:

@@ -8,7 +8,7 @@ from gtdella_jax.core.numerics import nonzero
 from gtdella_jax.core.status import Status
 from gtdella_jax.driver.logs.names import task_ids
 from gtdella_jax.driver.model.model import Model, on_model
-from gtdella_jax.driver.model.query import around, split
+from gtdella_jax.driver.model.query import around, former, split
 
 CONCERNS = {
     "changed": "its latest rows contradict its earlier values, so the earlier rows have faded",
@@ -30,7 +30,7 @@ class TaskSummary(NamedTuple):
 
     Attributes:
         effective_rows: What the rows are worth under their ratios and fading, (Σw)² / Σw².
-        mean_value: The value, averaged over the task's logged states.
+        mean_value: The value, averaged over the task's logged states as by `average_value`.
         low, high: Its 90% interval; NaN under the paper's method.
         loss: J on the task's own rows, as a share of J(0).
         shares: Where its values come from.
@@ -91,7 +91,9 @@ def _line(model: Model, name: str, parts: np.ndarray) -> TaskSummary:
     powers = known * np.abs(np.vecdot(parts @ sums.sum_c, parts))
     variance = np.nan if estimate.covariance is None else phi @ estimate.covariance @ phi
     variance += model.target.mean_variance if model.target else 0
-    value, low, high = map(float, around(model, phi @ theta, variance, 0.9))
+    value, low, high = map(
+        float, around(model, phi @ theta + former(model, sums, theta), variance, 0.9)
+    )
     return TaskSummary(
         task=name,
         rows=round(task.transitions),

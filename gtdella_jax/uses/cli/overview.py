@@ -99,7 +99,7 @@ def show_model(
 
 def show_memory(model: Model, path: Path) -> None:
     """Where the model's rows are kept, if anywhere."""
-    if model.ends or (model.memory and model.memory.tasks):
+    if model.keeps_rows:
         say(f"Rows kept for later updates, which are not for sharing: {places(path)[0].name}")
 
 

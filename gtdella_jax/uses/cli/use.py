@@ -44,14 +44,16 @@ def predict(
     """
     load = functools.partial(gj.load_model, model, **where, policy=inputs.function(policy))
     loaded = load(memory=False)
-    found: predictions.Predictions | predictions.LatestValues
-    if states is None:
-        # The latest row of a task with no times is in the memory.
-        loaded = load() if loaded.tasks.keys() - loaded.clocks.keys() else loaded
-        found = predictions.LatestValues(loaded, for_task, how.get("level", predictions.LEVEL))
+    # The memory has the tasks' histories, and the latest rows of those with no times.
+    if loaded.history if states else loaded.tasks.keys() - loaded.clocks.keys():
+        loaded = load()
+    if states:
+        deliver(
+            predictions.Predictions(loaded, states, for_task, encoding, **how), states, out, json
+        )
     else:
-        found = predictions.Predictions(loaded, states, for_task, encoding, **how)
-    deliver(found, states, out, json)
+        level = how.get("level", predictions.LEVEL)
+        deliver(predictions.LatestValues(loaded, for_task, level), None, out, json)
 
 
 def deliver(

@@ -98,6 +98,13 @@ def settled(roles: Roles, sheet: "Sheet", several: bool, spelling: Spelling) -> 
     return named
 
 
+def unused(roles: Roles, sheet: "Sheet") -> list[str]:
+    """The sheet's columns that play no part under settled roles."""
+    named = (getattr(roles, part) for part in PARTS)
+    used = {key(x) for own in named if isinstance(own, str | list | tuple) for x in sheet.keys(own)}
+    return [name for name in sheet.names if key(name) not in used]
+
+
 def _reward(roles: Roles, sheet: "Sheet") -> str | float:
     """Its column; or a number, if it names no column that is free."""
     name = "reward" if roles.reward is None or roles.reward == "" else roles.reward
@@ -175,7 +182,7 @@ def _default_obs(sheet: "Sheet", roles: Roles, reward: Any) -> list[str]:
         return [name for _, name in numbered]
     if sheet.has("obs") and roles.obs is None:
         return ["obs"]
-    if isinstance(reward, str):
+    if isinstance(reward, str) and not (roles.action or roles.next_obs or sheet.is_recording):
         return [reward]
     raise LogsError(
         f"{sheet.source} has no columns obs_0, obs_1, …; say which of {sheet.listing} are the obs"

@@ -14,7 +14,7 @@ from gtdella_jax.driver.logs import Logs
 from gtdella_jax.driver.logs.build import Tally, finished, spooled
 from gtdella_jax.driver.logs.checks import CellError
 from gtdella_jax.driver.logs.missing import Missing
-from gtdella_jax.driver.logs.names import key, task_id
+from gtdella_jax.driver.logs.names import key, shortened, task_id
 from gtdella_jax.driver.logs.oddities import Peaks, warn_of_near_misses
 from gtdella_jax.driver.logs.pairing import Pairing
 from gtdella_jax.driver.logs.rhythm import Rhythm
@@ -108,7 +108,7 @@ def read_logs(source: Any, *, like: Any = None, **given: Any) -> Logs:
         len(reading.obs),
         labels=reading.spelling.texts,
         discrete=reading.discrete,
-        stateless=not roles.obs and list(reading.obs) == [reading.first.reward],
+        stateless=reading.stateless,
         reading=reading.remembered,
         # A reset step must not be taken for the row that later logs go on from.
         timing=None if autoreset else reading.timing,
@@ -142,6 +142,7 @@ class _Reading:
         self.obs: Sequence[str] = ()
         self.discrete: frozenset[int] = frozenset()
         self.timing: Arranged | None = None
+        self.stateless = False
 
     def in_order(self, source: Any) -> Iterator[Steps | None]:
         """Runs of steps in order of time, and None wherever trajectories cannot go on."""
@@ -206,6 +207,14 @@ class _Reading:
 
     def _begin(self, settled: Roles, sheet: "Sheet") -> None:
         self.first, self.obs = settled, settled.obs or ()
+        self.stateless = not self._roles.obs and list(self.obs) == [settled.reward]
+        if self.stateless and self._roles.obs is None and (rest := matching.unused(settled, sheet)):
+            warnings.warn(
+                f"no obs were named, so the state is made of {settled.reward!r} alone; to use "
+                f"{shortened(str(rest))} too, name the state's columns as obs",
+                Notice,
+                stacklevel=2,
+            )
         is_text = [sheet.is_text(name) for name in self.obs]
         if self._like is not None and len(is_text) == len(self._like.inputs.labels):
             is_text = [bool(texts) for texts in self._like.inputs.labels]
