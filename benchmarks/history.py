@@ -63,7 +63,8 @@ def on_a_log(log: Log, periods: list[int], seed: int) -> dict[str, float]:
     found = {}
     for name, history in (("without", False), ("with", True)):
         logs = log.rows(trained).logs
-        gj.fit(logs, history=history, seed=seed + 9)  # to compile
+        if not seed:
+            gj.fit(logs, history=history, seed=9)  # to compile
         started = time.perf_counter()
         model = gj.fit(logs, history=history, seed=seed)
         found[f"seconds {name}"], answers = time.perf_counter() - started, {}
@@ -133,7 +134,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", default="")
     parser.add_argument("--gamma", type=float)
     args, seeds = parser.parse_args(), range(len(MOMENTS))
-    warnings.simplefilter("ignore", gj.TaskWarning)
+    warnings.simplefilter("ignore")
     if args.file:
         obs = args.obs.split(",") if args.obs else []
         table = pd.read_csv(args.file).dropna(subset=[*obs, args.reward])

@@ -43,6 +43,7 @@ class Network(FeatureMap):
         variances: What held-out returns showed of a typical task: the multiples of the codes'
             posterior and of `spread` in a value's error, then that of `spread` in a return's noise.
         tails: The degrees of freedom of the Student's t that fitted those returns' errors.
+        newcomer: The share of the codes' variance that counts for a task with no rows.
     """
 
     name = "network"
@@ -69,6 +70,7 @@ class Network(FeatureMap):
     variances: Any = (1.0, 0.0, 1.0)
     tails: Any = 30.0
     usual_rows: Any = 20.0
+    newcomer: Any = 1.0
     paired: bool = False
     derived: int = 0
 

@@ -52,8 +52,10 @@ class Learned(Method):
     @precise
     def estimate(prior: _Shared, task: Summed) -> Estimate:
         network, codes = prior
-        found = tasks.solve(network, tasks.blend(network, task.state.sums), codes.mean, codes.root)
+        sums = tasks.blend(network, task.state.sums)
+        found = tasks.solve(network, sums, codes.mean, codes.root)
         doubt, misfit, noise = found.error * network.variances
+        doubt *= jnp.where(sums.rows > 0, 1, network.newcomer)
         root = codes.root @ found.spread.T
         return Estimate(
             theta=found.theta,

@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array
 from scipy import special
 
+from gtdella_jax.core.network.framing import are_lives
 from gtdella_jax.core.network.rounds import Judged, Rounds
 from gtdella_jax.core.network.windows import OWNERS
 from gtdella_jax.core.numerics import nonzero
@@ -20,8 +21,8 @@ _UNDER_DRIFT = 1.5
 _SAFETY = 2.0
 
 
-def calibrate(rounds: Rounds, best: Judged, freedom: Array) -> tuple[Array, Array]:
-    """The network's `variances` and `tails`, where the tasks share about `freedom` numbers."""
+def calibrate(rounds: Rounds, best: Judged, freedom: Array) -> tuple[Array, Array, Array]:
+    """The network's `variances`, `tails` and `newcomer`. The tasks share about `freedom` numbers."""
     tape, places, values, found = rounds.tape, rounds.places, best.values, best.forecast
     observed = tape.observed[places]
     errors = tape.errors(values)
@@ -58,7 +59,7 @@ def calibrate(rounds: Rounds, best: Judged, freedom: Array) -> tuple[Array, Arra
     unmet = (1 + rounds.level**2) / rows**2 / nonzero(mean(variance))
     misfit = jnp.maximum(echo, 0) + hidden + sampling + unmet
 
-    def quantiles(x: Array) -> Array:
+    def quantiles(x: Array, weights: Array = weights) -> Array:
         order = jnp.argsort(x.ravel())
         ranks = (jnp.cumsum(weights.ravel()[order])[None] < _LEVELS[:, None]).sum(1)
         return x.ravel()[order[jnp.minimum(ranks, x.size - 1)]]
@@ -71,8 +72,17 @@ def calibrate(rounds: Rounds, best: Judged, freedom: Array) -> tuple[Array, Arra
     )
     misfit = jnp.minimum(_NORMAL * misfit, rest + _NORMAL * (hidden + sampling + unmet))
     variances = jnp.stack([_NORMAL * doubt, misfit, jnp.maximum(rest - misfit, rest / 4)])
+    # A life's code matters most once it has ended, so the codes' prior says little of a new one.
+    # Lives are held out whole, and the first window of each batch shows their errors with no rows.
+    left = (squares - variances[1:].sum() * variance) / nonzero(variances[0] * found.doubt)
+    new = quantiles(left[:, 0], weights[:, 0] / nonzero(weights[:, 0].sum()))[1]
+    shown = (
+        are_lives(tape, rounds.hosts)
+        & ((tape.cuts == tape.starts) & (tape.stops > tape.starts)).any()
+    )
+    share = jnp.where(shown, jnp.clip(_SAFETY * new, 0, 1), 1)
     variances *= (
         jnp.where(rounds.drift.found, jnp.float32(_UNDER_DRIFT), 1)
         / jnp.asarray(_REACH)[tails, 1] ** 2
     )
-    return variances, jnp.asarray(_TAILS)[tails]
+    return variances, jnp.asarray(_TAILS)[tails], share

@@ -91,7 +91,9 @@ def train(
     freedom = (searched.paths * jnp.array([frame.widths[2], _FREEDOM])).sum() + 2 * (
         tape.obs.shape[1] + 1
     )
-    variances, tails = hosts.mean(calibrate(rounds, searched, freedom.astype(jnp.float32)))
+    variances, tails, newcomer = hosts.mean(
+        calibrate(rounds, searched, freedom.astype(jnp.float32))
+    )
     network = parameters.network(rounds.frame, settled.weights, settled.paths)
     network = jax.tree.map(lambda x: jnp.asarray(x, scale.dtype), network)
     network = dataclasses.replace(
@@ -101,6 +103,7 @@ def train(
         usual_error=scale**2 * network.usual_error,
         variances=scale**2 * variances,
         tails=tails.astype(scale.dtype),
+        newcomer=newcomer.astype(scale.dtype),
     )
     age = select(fresh, (rows, 0 * rows), (earlier.begun, earlier.resumed + 1))
     return network, Training(searched.weights, searched.paths, *age)

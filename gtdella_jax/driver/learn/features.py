@@ -65,8 +65,9 @@ def choose(
     if separate and not isinstance(features, PerAction | Network):
         return PerAction(choose(features, _states_only(logs)), logs.census.levels[-1])
     name = features.strip().lower() if isinstance(features, str) else None
-    if name == "fixed":
-        features = None
+    if name == "fixed" or features is None:
+        # A history's many columns overfit any richer map on the few rows that get a fixed one.
+        features = name = "linear" if logs.derived else None
     if isinstance(features, FeatureMap):
         chosen: FeatureMap | None = features
     elif callable(features):

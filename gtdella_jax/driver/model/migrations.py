@@ -98,7 +98,7 @@ def _from_3(header: dict[str, Any], arrays: Arrays) -> None:
         _turn_prior(arrays)
     features = header["features"].get("rest") or header["features"]
     if features["kind"] == "network":
-        features |= {"usual_rows": 20.0, "paired": False, "derived": 0}
+        features |= {"usual_rows": 20.0, "newcomer": 1.0, "paired": False, "derived": 0}
     for pace, _, last in clocks.values():
         # Every timetable was taken to be regular, and one with a time zone was kept in UTC.
         pace += [True, last["kind"] == 2]
