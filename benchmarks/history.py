@@ -60,14 +60,8 @@ def on_a_log(log: Log, periods: list[int], seed: int) -> dict[str, float]:
     trained, stride = (since < 0) & (since >= -KNOWN_ROWS), int(np.clip(size.median() / 130, 1, 29))
     asked = (since >= 0) & (since < UPDATES * stride) & (since % stride == stride - 1)
     guesses = dict(zip(("plain", "relative"), forecasts(log, trained, periods), strict=True))
-    found = {}
     for name, history in (("without", False), ("with", True)):
-        logs = log.rows(trained).logs
-        if not seed:
-            gj.fit(logs, history=history, seed=9)  # to compile
-        started = time.perf_counter()
-        model = gj.fit(logs, history=history, seed=seed)
-        found[f"seconds {name}"], answers = time.perf_counter() - started, {}
+        model, answers = gj.fit(log.rows(trained).logs, history=history, seed=seed), {}
         for i in range(UPDATES):
             new = log.rows(since // stride == i)
             model = gj.update(model, new.logs)
@@ -80,13 +74,24 @@ def on_a_log(log: Log, periods: list[int], seed: int) -> dict[str, float]:
     errors = np.log(squares.groupby(log.table[log.task]).mean()) / 2
     rival = errors[errors[["plain", "relative"]].mean().idxmin()]
     inside = returns.between(table.return_low, table.return_high)[scored & returns.notna()]
-    return found | {
+    return {
         "without": np.exp((errors["without"] - rival).mean()),
         "with": np.exp((errors["with"] - rival).mean()),
         "worst task": np.exp((errors["with"] - rival).max()),
         "worst over without": np.exp((errors["with"] - errors["without"]).max()),
         "covered": inside.mean(),
     }
+
+
+def seconds(log: Log, seed: int) -> dict[str, float]:
+    """How long a fit to each task's latest rows takes, once it has been compiled."""
+    logs, found = log.rows(log.table[log.task].notna(), KNOWN_ROWS).logs, {}
+    for name, history in (("without", False), ("with", True)):
+        for _ in range(1 if seed else 2):
+            started = time.perf_counter()
+            gj.fit(logs, history=history, seed=seed)
+        found[name] = time.perf_counter() - started
+    return found
 
 
 def fleet(rng: np.random.Generator, machines: int, sensors: int = 14) -> pd.DataFrame:
@@ -133,6 +138,7 @@ def main() -> None:
     for name in ("task", "time", "obs", "reward", "periods"):
         parser.add_argument(f"--{name}", default="")
     parser.add_argument("--gamma", type=float)
+    parser.add_argument("--seconds", action="store_true", help="time the fits, over 4 seeds")
     args, seeds = parser.parse_args(), range(len(MOMENTS))
     warnings.simplefilter("ignore")
     if args.file:
@@ -140,7 +146,12 @@ def main() -> None:
         table = pd.read_csv(args.file).dropna(subset=[*obs, args.reward])
         table = table.sort_values([args.task, args.time], ignore_index=True)
         log = Log(table, args.task, args.time, obs, args.reward, args.gamma)
-        lines = [on_a_log(log, list(map(int, args.periods.split(","))), seed) for seed in seeds]
+        periods = list(map(int, args.periods.split(",")))
+        lines = (
+            [seconds(log, seed) for seed in range(4)]
+            if args.seconds
+            else [on_a_log(log, periods, seed) for seed in seeds]
+        )
     else:
         lines = [on_a_fleet(seed) for seed in seeds]
     print(pd.DataFrame(lines).mean().round(2).to_frame().T.to_string(index=False))

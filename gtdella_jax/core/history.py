@@ -25,22 +25,39 @@ from gtdella_jax.core.numerics import nonzero
 SPANS = (2, 8, 32)
 # The mean of this many first rows shows where a machine began, which later rows cannot.
 FIRST_ROWS = 20
-# A profile averages about this many cycles: fewer are noisy, and more lag behind the seasons.
+# A profile averages over about this many cycles: a few follow the seasons, and more are less noisy.
 CYCLES = (3, 15)
-# A profile is read this many slots ahead at most.
-_AHEAD = 128
-SURPRISES = (3,)
+# A profile is read until this share of the discount's weight is left, or this many slots ahead.
+_LEFT, _AHEAD = 0.02, 128
+# A longer period has several rows in each slot of its profile.
+_MOST_SLOTS = 1024
+# How far the signal runs above its profile is averaged over this many rows.
+_SURPRISE = 3
+# A profile says nothing of what comes next until it has seen this share of that.
+_SEEN = 0.05
 
 
 class Period(NamedTuple):
-    """A cycle's length in rows, and the discount of one row."""
+    """A cycle's length in rows, and the weight of each slot of its profile after the present."""
 
     rows: Any
-    gamma: Any
+    ahead: Any
+
+    @classmethod
+    def of(cls, rows: float, gamma: float) -> "Period":
+        """For values with this discount."""
+        slots = slots_for(rows)
+        weights = gamma ** (np.arange(min(slots, _AHEAD)) * rows / slots)
+        return cls(rows, weights[weights >= _LEFT])
+
+
+def slots_for(rows: float) -> int:
+    """How many a profile needs for a period of this many rows."""
+    return min(round(rows), _MOST_SLOTS)
 
 
 class Cycle(NamedTuple):
-    """The first signal's mean and its rows in each slot, and how far above those it has run."""
+    """The first signal's means [slot, rate], each slot's rows, and how far above those it runs."""
 
     profile: Array
     rows: Array
@@ -55,13 +72,11 @@ class Trace(NamedTuple):
     cycles: tuple[Cycle, ...]
 
 
-def init(signals: int, slots: Sequence[int] = (), usual: Any = 0.0) -> Trace:
-    """No past, with a cycle of each number of `slots`. A signal is `usual` until it is seen."""
-    cycles = tuple(
-        Cycle(jnp.zeros((n, len(CYCLES))), jnp.zeros(n), jnp.zeros(len(SURPRISES))) for n in slots
-    )
-    means = jnp.broadcast_to(jnp.asarray(usual, float), (len(SPANS) + 1, signals))
-    return Trace(means, jnp.zeros(signals), cycles)
+def init(signals: int, periods: Sequence[Period] = ()) -> Trace:
+    """No past. A mean is 0 until its signal has been seen."""
+    slots = [slots_for(period.rows) for period in periods]
+    cycles = tuple(Cycle(jnp.zeros((n, len(CYCLES))), jnp.zeros(n), jnp.zeros(1)) for n in slots)
+    return Trace(jnp.zeros((len(SPANS) + 1, signals)), jnp.zeros(signals), cycles)
 
 
 def step(trace: Trace, signals: Array, phases: Any = (), periods: Sequence[Period] = ()) -> Trace:
@@ -78,11 +93,10 @@ def step(trace: Trace, signals: Array, phases: Any = (), periods: Sequence[Perio
         usual, seen = cycle.profile[slot], cycle.rows[slot]
         gap = jnp.where(known[0], signals[0] - usual, 0)
         rate = jnp.maximum(1 / (seen + 1), len(cycle.rows) / (jnp.array(CYCLES) * period.rows))
-        rates = known[0] / jnp.array(SURPRISES, gap.dtype)
         return Cycle(
             jax.lax.dynamic_update_index_in_dim(cycle.profile, usual + rate * gap, slot, 0),
             jax.lax.dynamic_update_index_in_dim(cycle.rows, seen + known[0], slot, 0),
-            cycle.surprise + rates * (gap[-1] * (seen > 0) - cycle.surprise),
+            cycle.surprise + known[0] * (gap[-1] * (seen > 0) - cycle.surprise) / _SURPRISE,
         )
 
     return Trace(means, rows, tuple(map(advanced, trace.cycles, phases, periods)))
@@ -97,14 +111,11 @@ def state(trace: Trace, phases: Any = (), periods: Sequence[Period] = ()) -> Arr
     angles, found = 2 * jnp.pi * jnp.asarray(phases, trace.means.dtype), []
     expected = jnp.full(len(CYCLES), trace.means[len(SPANS) - 1, 0])
     for cycle, phase, period in zip(trace.cycles, phases, periods, strict=True):
-        slots = len(cycle.rows)
-        later = np.arange(min(slots, _AHEAD))
-        ahead = (_slot(cycle, phase) + 1 + later) % slots
-        whole = period.gamma ** (later * period.rows / slots)
-        weights = whole * (cycle.rows[ahead] > 0)
+        ahead = (_slot(cycle, phase) + 1 + np.arange(len(period.ahead))) % len(cycle.rows)
+        weights = period.ahead * (cycle.rows[ahead] > 0)
         # Slots in which nothing was ever logged, such as nights, are left out.
-        own = weights @ cycle.profile[ahead] / nonzero(weights.sum())
-        expected = jnp.where(weights.sum() > 0.05 * whole.sum(), own, expected)
+        own = (weights[:, None] * cycle.profile[ahead]).sum(0) / nonzero(weights.sum())
+        expected = jnp.where(weights.sum() > _SEEN * period.ahead.sum(), own, expected)
         found += [expected, cycle.surprise]
     return jnp.concatenate([jnp.sin(angles), jnp.cos(angles), *found, trace.means.ravel()])
 

@@ -48,14 +48,14 @@ def model():
 def test_the_core_gives_plain_means_and_what_usually_followed():
     x = np.random.default_rng(0).normal(size=(60, 2))
     x[:, 0], x[5::9, 1] = SHAPE[np.arange(60) % 7], np.nan
-    cycle = [history.Period(7, 0.5)]
+    cycle = [history.Period.of(7, 0.6)]
 
     def step(trace, row):
         trace = history.step(trace, *row, cycle)
         return trace, history.state(trace, row[1], cycle)
 
-    found = jax.lax.scan(step, history.init(2, [7]), (x, np.arange(60)[:, None] / 7))[1][-1]
-    ahead = np.average(np.roll(SHAPE, -60), weights=0.5 ** np.arange(7))
+    found = jax.lax.scan(step, history.init(2, cycle), (x, np.arange(60)[:, None] / 7))[1][-1]
+    ahead = np.average(np.roll(SHAPE, -60), weights=0.6 ** np.arange(7))
     angle, seen = 2 * np.pi * 59 / 7, pd.Series(x[:, 1]).dropna()
     assert_allclose(found[:5], [np.sin(angle), np.cos(angle), ahead, ahead, 0], atol=1e-4)
     means = [

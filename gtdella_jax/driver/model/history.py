@@ -14,8 +14,6 @@ from gtdella_jax.core import history as core
 from gtdella_jax.driver.logs.times import in_words
 from gtdella_jax.driver.runtime.compiling import compiled_over_rows
 
-# A longer period has several rows in each slot of its profile.
-_MOST_SLOTS = 1024
 _ROWS_A_CALL = 512
 
 
@@ -98,9 +96,7 @@ class History:
     @property
     def sources(self) -> list[int | None]:
         """For each added column, the observation column that it is a mean of, if any."""
-        cycles = [*[self.signals[0]] * len(core.CYCLES), *[None] * len(core.SURPRISES)] * len(
-            self.periods
-        )
+        cycles = [*[self.signals[0]] * len(core.CYCLES), None] * len(self.periods)
         means = self.signals * (len(core.SPANS) + self.starts)
         return [*[None] * (2 * len(self.periods)), *cycles, *means]
 
@@ -125,14 +121,11 @@ class History:
     def names(self, obs: Sequence[str]) -> list[str]:
         """Those of the added columns, from those of the observation columns."""
         signals = ["the reward" if j is None else obs[j] for j in self.signals]
-        phases = [f"{wave} of period {x}" for wave in ("sine", "cosine") for x in self.lengths]
+        phases = [f"{wave} of a cycle of {x}" for wave in ("sine", "cosine") for x in self.lengths]
         cycles = [
-            f"{signals[0]} {what} period {x}"
+            f"{signals[0]} {what} of {x}"
             for x in self.lengths
-            for what in (
-                *["expected by"] * len(core.CYCLES),
-                *["above that of"] * len(core.SURPRISES),
-            )
+            for what in (*(f"over {n} cycles" for n in core.CYCLES), "above its usual in a cycle")
         ]
         spans = [f"over {x} rows" for x in core.SPANS] + ["at the start"] * self.starts
         return [*phases, *cycles, *(f"{name} {span}" for span in spans for name in signals)]
@@ -140,15 +133,14 @@ class History:
     @functools.cached_property
     def blank(self) -> core.Trace:
         """The trace of a task with no rows."""
-        slots = [min(round(period.rows), _MOST_SLOTS) for period in self._periods]
-        shapes = jax.eval_shape(lambda: core.init(len(self.signals), slots))
+        shapes = jax.eval_shape(lambda: core.init(len(self.signals), self._periods))
         trace = jax.tree.map(lambda x: np.zeros(x.shape), shapes)
         trace.means[:, 0] = self.earned or 0
         return trace
 
     @functools.cached_property
     def _periods(self) -> tuple[core.Period, ...]:
-        return tuple(core.Period(x / (self.step or 1), self.gamma) for x in self.periods)
+        return tuple(core.Period.of(x / (self.step or 1), self.gamma) for x in self.periods)
 
     def awaits(self, end: End | None, obs: Any, time: float) -> bool:
         """Whether a row is the successor of a task's last transition, and so is in its trace."""
