@@ -25,7 +25,7 @@ from gtdella_jax.core.numerics import nonzero
 SPANS = (2, 8, 32)
 # The mean of this many first rows shows where a machine began, which later rows cannot.
 FIRST_ROWS = 20
-# A profile averages over about this many cycles: a few follow the seasons, and more are less noisy.
+# A profile averages about this many cycles: a few follow the seasons, and more are less noisy.
 CYCLES = (3, 15)
 # A profile is read until this share of the discount's weight is left, or this many slots ahead.
 _LEFT, _AHEAD = 0.02, 128

@@ -37,7 +37,8 @@ TARGET = _keys("width random probes mean_variance")
 HISTORY = _keys("columns earned starts episodic gamma step longest periods origin dated")
 _NETWORK = _keys(
     "levels low high centre scale waved frequencies loudness first second head gains "
-    "mean trace_decay rates shares tasks usual_error variances tails usual_rows newcomer paired derived"
+    "mean trace_decay rates shares tasks usual_error variances tails usual_rows "
+    "newcomer paired derived"
 )
 # The settings of each kind of feature map, method and solver.
 SETTINGS = {
