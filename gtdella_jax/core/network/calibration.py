@@ -22,7 +22,7 @@ _SAFETY = 2.0
 
 
 def calibrate(rounds: Rounds, best: Judged, freedom: Array) -> tuple[Array, Array, Array]:
-    """The network's `variances`, `tails` and `newcomer`. The tasks share about `freedom` numbers."""
+    """The network's `variances`, `tails` and `newcomer`. Tasks share about `freedom` numbers."""
     tape, places, values, found = rounds.tape, rounds.places, best.values, best.forecast
     observed = tape.observed[places]
     errors = tape.errors(values)
