@@ -19,7 +19,7 @@ from gtdella_jax.driver.model.history import End, History, Moments
 from gtdella_jax.driver.runtime import hosts
 from gtdella_jax.errors import LogsError, SettingError
 
-# Each column brings three or four more, and past this many they cost more time than they repay.
+# Each column brings three or four more, so this bounds the width of the state.
 _MOST_COLUMNS = 24
 # A day or a week of up to this many rows is a period, until the logs are long enough to say.
 _PRESUMED = 2048
@@ -157,7 +157,7 @@ def _run(
 
     known = history.awaits(end, obs[0], time[0])
     broken = history.episodic & np.isnan(time) & ~np.append(known, rows.follows[1:])
-    ended = np.append(end is None or np.isnan(end.obs).any(), rows.terminated[:-1])
+    ended = np.append(end is None or end.ended, rows.terminated[:-1])
     fresh = np.zeros(size, bool)
     fresh[places] = broken | ended | (np.diff(time, prepend=end.since if end else np.nan) <= 0)
     states, trace, count = history.followed(end, Moments(obs, earned, times, fresh))
@@ -182,7 +182,7 @@ def with_pasts(clocks: Mapping[str, Clock], history: History, ends: Mapping[str,
         obs, time = np.array([last["obs"]]), last["time"]
         if end and time <= end.since:
             return end.state
-        ended = end is not None and np.isnan(end.obs).any()
+        ended = end is not None and end.ended
         return history.followed(end, Moments(obs, *np.array([[np.nan], [time], [ended]]))).states[0]
 
     return {

@@ -50,6 +50,11 @@ class End(NamedTuple):
     rows: Any = None
     since: Any = None
 
+    @property
+    def ended(self) -> bool:
+        """Whether its last transition ended an episode for good."""
+        return bool(np.isnan(self.obs).any())
+
 
 class Followed(NamedTuple):
     """Rows' states with the added columns, the trace after them, and the count of rows in that."""
@@ -144,7 +149,7 @@ class History:
 
     def awaits(self, end: End | None, obs: Any, time: float) -> bool:
         """Whether a row is the successor of a task's last transition, and so is in its trace."""
-        if end is None or np.isnan(end.obs).any() or time <= end.since:
+        if end is None or end.ended or time <= end.since:
             return False
         return time == end.time or ((obs == end.obs).all() and not time - end.since > self.longest)
 

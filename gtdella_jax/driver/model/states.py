@@ -86,7 +86,7 @@ def with_history(
         if not len(own := rows[whole]):
             continue
         end = model.ends.get(name) if name in model.clocks else None
-        if not (end and time[own[0]] > end.since and not np.isnan(end.obs).any()):
+        if not (end and time[own[0]] > end.since and not end.ended):
             end, counts[name] = None, len(own)
         fresh = np.diff(episodes[whole], prepend=episodes[whole][0]) != 0
         earned = np.where(follows, np.roll(reward[rows], 1), np.nan)[whole]

@@ -49,7 +49,7 @@ def naive(history: History, rows: Rows, places: np.ndarray, gamma: float) -> np.
 class Trial:
     """A linear correction of a model's values by a history that it lacks, learned on its own rows.
 
-    That is much quicker than another fit, and a fit with history can learn at least as much.
+    That is much quicker than another fit, though only a guide to what one would gain.
     """
 
     def __init__(self, model: Model, tasks: Mapping[str, Rows]) -> None:

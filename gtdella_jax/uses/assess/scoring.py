@@ -12,7 +12,7 @@ from gtdella_jax.driver.logs.names import figure
 _ENOUGH = 1.1
 # Errors within this factor are called alike.
 _ALIKE = 1.03
-# History is advised if it takes this factor off the error. On Markov logs it took off up to 2%.
+# History is advised if it takes this factor off the error, which is more than counts as alike.
 _HELPS = 1.05
 
 
