@@ -84,7 +84,8 @@ def newcomer() -> Iterator[Row]:
         take(trial.new, np.arange(1000) % 20),
         ours.METHODS["default"].learn(None, trial.old),
     )
-    logs, tasks = ours.as_logs(many, 100), np.repeat(100 + np.arange(1000), many.asked.shape[1])
+    many = many._replace(slot=100 + np.arange(1000))
+    logs, tasks = ours.as_logs(many), np.repeat(many.slot, many.asked.shape[1])
     found = timed(lambda: gj.predict(gj.adapt(model, logs), tasks, np.concatenate(many.asked)), 3)
     theirs = timed(
         resident(lambda task: neural.fine_tuned(library, task, size, steps), many, 100), 3

@@ -10,11 +10,12 @@ from numpy.testing import assert_allclose
 from gtdella_jax import td
 from gtdella_jax.core.numerics import take
 from gtdella_jax.core.td.learners import LEARNERS
+from gtdella_jax.driver.runtime.batching import stacked
 from gtdella_jax.envs import finite
 from tests.reference import assert_trees_close, random_rows
 
 pytestmark = pytest.mark.usefixtures("x64")
-TRACED = ["td", "tdc", "tdrc", "emphatic"]
+TRACED = ["td", "gtd2", "tdc", "tdrc", "emphatic"]
 
 
 @pytest.fixture(params=LEARNERS)
@@ -87,11 +88,66 @@ def test_traces_follow_the_textbook_and_stop_at_an_episodes_end(name):
         delta, last_gamma = r + gamma * after @ theta - phi @ theta, last_gamma * follows
         f = last_gamma * last_rho * f + 1
         z = rho * (last_gamma * lam * z + (lam + (1 - lam) * f if name == "emphatic" else 1) * phi)
-        theta = theta + 0.02 * (delta * z - gamma * (1 - lam) * (z @ h) * after)
-        if name in ("tdc", "tdrc"):
+        if name == "gtd2":
+            theta = theta + 0.02 * (z @ h) * (phi - gamma * after)
+        else:
+            theta = theta + 0.02 * (delta * z - gamma * (1 - lam) * (z @ h) * after)
+        if name in ("gtd2", "tdc", "tdrc"):
             h = h + 0.02 * (delta * z - (h @ phi) * phi - (name == "tdrc") * h)
         last_gamma, last_rho = gamma, rho
     assert_allclose(final(LEARNERS[name](0.02, trace_decay=lam), rows), theta)
+
+
+def test_learners_are_pytrees_that_share_a_program_and_stack():
+    learners = [td.learners.tdrc(0.01 * i, trace_decay=0.4 * i, beta=float(i)) for i in range(3)]
+    found = jax.jit(jax.vmap(final, (0, None)))(stacked(learners), episodes())
+    assert_allclose(found, [final(x, episodes()) for x in learners])
+    adam = td.learners.gtd2(optax.adam(0.01))
+    assert_allclose(jax.jit(final)(adam, episodes()), final(adam, episodes()))
+
+
+def test_a_batch_takes_the_mean_step_and_each_environment_keeps_its_own_trace():
+    rows = jax.tree.map(lambda x: x.reshape(3, 10, *x.shape[1:]).swapaxes(0, 1), episodes())
+    rows = rows._replace(mask=rows.mask.at[4, 1].set(False))
+    theta, z = np.zeros(4), np.zeros((3, 4))
+    for phi, r, after, gamma, rho, follows, mask in zip(*map(np.asarray, rows[:7]), strict=True):
+        trace = rho[:, None] * (follows[:, None] * z + phi)
+        theta = theta + 0.02 * ((r + gamma * (after @ theta) - phi @ theta) * trace.T)[
+            :, mask
+        ].mean(1)
+        z[mask] = (0.7 * gamma[:, None] * trace)[mask]
+    learner = td.learners.td(0.02, 0.7)
+    assert_allclose(learner.run(learner.init(jnp.zeros(4), envs=3), rows).theta, theta)
+    with pytest.raises(ValueError, match=r"need init\(theta, envs=3\)"):
+        final(learner, rows)
+    with pytest.raises(ValueError, match="one row or a batch"):
+        learner.step(learner.init(jnp.zeros(4)), rows)
+
+
+def test_a_linear_value_function_of_any_pytree_and_shape_is_the_linear_learner():
+    states = np.random.default_rng(0).normal(size=(21, 2, 2))
+    steps = td.Steps(states[:-1], states[:-1, 0, 0], states[1:], 0.9)
+    learner = td.learners.tdrc(
+        0.05, trace_decay=0.7, value=lambda w, x: w["a"] @ x[0] + w["b"] @ x[1]
+    )
+    found = learner.run(learner.init({"a": jnp.zeros(2), "b": jnp.zeros(2)}), steps).theta
+    rows = steps.transitions(states[:-1].reshape(20, 4), states[1:].reshape(20, 4))
+    assert_allclose(np.r_[found["a"], found["b"]], final(td.learners.tdrc(0.05, None, 0.7), rows))
+
+
+def test_tdrc_trains_a_network_on_a_vector_of_environments():
+    """x′ = 0.5x + noise with r = x², whose value is a quadratic that no linear map holds."""
+    rng = np.random.default_rng(0)
+    obs = rng.normal(size=(1500, 32, 1))
+    steps = td.Steps(obs, obs[..., 0] ** 2, 0.5 * obs + 0.75**0.5 * rng.normal(size=obs.shape), 0.5)
+
+    def value(weights, x):
+        return jax.nn.silu(x[0] * weights[0] + weights[1]) @ weights[2] + weights[3]
+
+    learner = td.learners.tdrc(optax.adam(optax.linear_schedule(0.02, 0, 1500)), 0.01, value=value)
+    start = (*rng.normal(size=(2, 8)), np.zeros(8), np.zeros(()))
+    found, x = learner.run(learner.init(start), steps).theta, np.linspace(-2, 2, 9)
+    assert_allclose(jax.vmap(value, (None, 0))(found, x[:, None]), (8 * x**2 + 6) / 7, atol=0.2)
 
 
 def test_gtd0_is_the_solver_that_fit_uses():

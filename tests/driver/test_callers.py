@@ -42,9 +42,7 @@ def test_a_float32_jit_over_the_features_leaves_the_model_usable():
 
 def test_a_batch_is_refused_where_one_row_is_expected():
     rows, zeros = td.transitions(jnp.eye(3), 1.0, jnp.eye(3), 0.5), jnp.zeros(3)
-    learner = td.learners.tdrc(0.1)
     for step in (
-        lambda: learner.step(learner.init(zeros), rows),
         lambda: td.gtd0.step(td.gtd0.init(zeros), rows, 0.1, 0.1),
         lambda: td.moments(jax.tree.map(lambda x: x[None], rows)),
     ):

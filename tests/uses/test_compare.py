@@ -40,7 +40,7 @@ flat = bench.Method(lambda _, task, level: np.full(len(task.asked), level), grid
 @pytest.fixture(autouse=True)
 def _no_figures(monkeypatch):
     """Drawing is most of a small study's time. The walk-through in the docs draws them."""
-    for name in ("curves", "sensitivity", "summary", "save"):
+    for name in ("curves", "sensitivity", "summary", "matrix", "save"):
         monkeypatch.setattr(figures, name, lambda *_: None)
 
 
@@ -151,6 +151,30 @@ def test_tuning_has_its_own_tasks_no_rows_leak_and_the_measures_follow_their_def
     assert line.backward.value == pytest.approx(1 - 1.5 / 2)
     assert line.jumpstart.value == pytest.approx(1 - 2 / outcome.runs.start.mean())
     assert line.area.value == line.final.value == pytest.approx(2 / outcome.runs.spread.mean())
+
+
+def test_a_learners_own_run_is_used():
+    class Still(gj.td.learners.Learner):
+        def run(self, state, rows):
+            return state._replace(theta=state.theta + rows.mask.sum())
+
+    still = gj.bench.online(lambda step_size: Still(max, step_size), step_size=[1])
+    [outcome] = gj.compare("boyan", still, seeds=1, **SIZES).outcomes
+    gaps = np.array(outcome.counts)[:, None] + 2 * np.arange(1, 13)  # its features sum to one
+    visits = gj.envs.finite.visits(gj.envs.finite.boyan())
+    assert_allclose(outcome.runs.metric("error")[0, 0], np.sqrt(gaps**2 @ visits), 1e-5)
+
+
+def test_every_step_is_scored_as_a_run_of_that_length_would_be():
+    study = SIZES | {"rows": 40, "metric": "rmspbe", "seeds": 2}
+    study["grids"] = {"tdc": {"step_size": ["adagrad(0.3)"]}}
+    every, spaced = (gj.compare("boyan", "tdc", **study, **x) for x in ({"every": 1}, {}))
+    curve = every.outcomes[0].runs.metric("rmspbe")
+    assert_allclose(curve[..., spaced.study.checkpoints], spaced.outcomes[0].runs.metric("rmspbe"))
+    assert every.summary[0].metric_area.value == pytest.approx(curve[..., 1:41].mean())
+    method = gj.bench.methods.METHODS["tdc"]
+    afresh = gj.compare("boyan", {"tdc": Method(method.values, grid=method.grid)}, **study)
+    assert_allclose(afresh.outcomes[0].runs.scores, spaced.outcomes[0].runs.scores)
 
 
 def test_intervals_and_interquartile_means_are_scipys():
@@ -267,6 +291,9 @@ def test_a_sweep_keeps_every_point_and_the_papers_method_gains(run):
         ("--methods td --grid td.ridge=1", "has no setting 'ridge'"),
         ("--methods td --grid step_size=big", "takes numbers"),
         ("--methods td --grid step_size=exit(1)", "Optax's schedules"),
+        ("--sequences shufled", "unknown sequence 'shufled'; use shuffled"),
+        ("--sequences ordered --train-tasks 5", "no part in a sequence"),
+        ("--every 0", "every must be"),
         ("--config study.toml", "no setting 'sedes'; use"),
     ],
 )

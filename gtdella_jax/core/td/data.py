@@ -27,7 +27,7 @@ class Steps(NamedTuple):
     ratio: Any = None
     mask: Any = None
 
-    def transitions(self, phi: Array, next_phi: Array) -> "Transitions":
+    def transitions(self, phi: ArrayLike, next_phi: ArrayLike) -> "Transitions":
         """One task's rows, from the features of their states."""
         optional = {"ratio": self.ratio, "mask": self.mask}
         given = {name: x for name, x in optional.items() if x is not None}

@@ -8,11 +8,11 @@ from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gtdella_jax.core.numerics import map_present, on_cpu
 from gtdella_jax.driver.runtime.batching import assign, padded, runs
-from gtdella_jax.driver.runtime.compiling import compiled
+from gtdella_jax.driver.runtime.compiling import compiled, unshared
 from gtdella_jax.driver.runtime.threads import cores, in_order
 from gtdella_jax.errors import SettingError, require_whole
 
@@ -72,6 +72,11 @@ class Compute:
         """The tasks in one call, so that each of their d × d matrices takes a few megabytes."""
         room = 1 if self.is_cpu else 16
         return int(np.clip(room * _BATCH_NUMBERS // d**2, 1, room * 64)) * self.devices
+
+    def put(self, tree: T) -> T:
+        """A pytree on every device, for what many calls of `over_tasks` share."""
+        everywhere = NamedSharding(Mesh(np.array(self.chosen), ("tasks",)), PartitionSpec())
+        return jax.device_put(unshared(tree), everywhere if self.devices > 1 else None)
 
     def run(self, function: Callable[[J], T], jobs: Sequence[J]) -> Iterator[T]:
         """Each job's result in order, with a few under way at a time."""

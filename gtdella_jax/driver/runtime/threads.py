@@ -15,7 +15,7 @@ import threadpoolctl
 J = TypeVar("J")
 T = TypeVar("T")
 
-_BLAS_LIMIT = threading.RLock()
+_BLAS_LOCK, _BLAS_USERS, _BLAS_LIMIT = threading.Lock(), list[None](), contextlib.ExitStack()
 
 
 def cores() -> int:
@@ -37,9 +37,18 @@ def in_order(function: Callable[[J], T], jobs: Sequence[J], threads: int) -> Ite
 @contextlib.contextmanager
 def serial_blas() -> Iterator[None]:
     """Keep BLAS's own threads from competing with ours, which halves the speed."""
-    # The limit is process-wide, so only one caller at a time may set and restore it.
-    with _BLAS_LIMIT, _libraries().limit(limits=1, user_api="blas"):
+    # The limit is process-wide, so the first caller sets it and the last one restores it.
+    with _BLAS_LOCK:
+        if not _BLAS_USERS:
+            _BLAS_LIMIT.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        _BLAS_USERS.append(None)
+    try:
         yield
+    finally:
+        with _BLAS_LOCK:
+            _BLAS_USERS.pop()
+            if not _BLAS_USERS:
+                _BLAS_LIMIT.close()
 
 
 @functools.cache

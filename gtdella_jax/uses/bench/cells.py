@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from gtdella_jax.core.numerics import map_present, take
@@ -14,8 +13,8 @@ from gtdella_jax.driver.runtime.batching import frozen, power_of_two, stacked
 from gtdella_jax.driver.runtime.compute import Compute
 from gtdella_jax.errors import SettingError
 from gtdella_jax.uses.bench.domains.trial import Trial
-from gtdella_jax.uses.bench.protocol import Method, Task, is_jitted
-from gtdella_jax.uses.bench.study import Study, takes
+from gtdella_jax.uses.bench.protocol import Method, Task, accepts, is_jitted, takes
+from gtdella_jax.uses.bench.study import Study
 
 # The place of a trial among those at hand, and the setting's values.
 Cell = tuple[int, dict[str, Any]]
@@ -23,7 +22,10 @@ Cell = tuple[int, dict[str, Any]]
 
 @dataclass
 class Runner:
-    """Some trials of one domain. `width` cells are vmapped together on each device."""
+    """Some trials of one domain. `width` cells are vmapped together on each device.
+
+    Runs that are only for tuning are not `detailed`, and lack what no choice depends on.
+    """
 
     trials: list[Trial]
     latest: bool
@@ -31,33 +33,30 @@ class Runner:
     counts: list[int]
     compute: Compute
     width: int
+    detailed: bool
 
     def __post_init__(self) -> None:
-        self._tasks = {
-            x: [frozen(getattr(one, x)) for one in self.trials] for x in ("old", "new", "revisited")
-        }
-        self._stacks = {
-            name: jax.tree.map(jnp.asarray, stacked(x)) for name, x in self._tasks.items()
-        }
+        parts = ("new", "old", "revisited") if self.trials[0].old else ("new",)
+        self._tasks = {x: [frozen(getattr(one, x)) for one in self.trials] for x in parts}
+        self._stacks = {name: self.compute.put(stacked(x)) for name, x in self._tasks.items()}
 
     def run(self, method: Method, cells: Sequence[Cell]) -> list[dict[str, Any]]:
         """For each cell, its scores at the checkpoints, and what later tasks do to earlier ones."""
-        libraries = self._learned(method, cells, "old", [None] * len(cells))
-        curves = self._values(method, cells, "new", libraries, self.counts)
-        trials = [self.trials[place] for place, _ in cells]
-        found = [
-            {"scores": trial.truth.scores(curve, trial.new).tolist()}
-            | trial.truth.yardsticks(trial.new)
-            for trial, curve in zip(trials, curves, strict=True)
-        ]
-        if trials[0].old_truth is None:
+        libraries = self.learned(method, cells, "old", [None] * len(cells))
+        curves = self.values(method, cells, "new", libraries, np.array(self.counts)[:, None])
+        trials, found = [self.trials[place] for place, _ in cells], []
+        for trial, curve in zip(trials, curves, strict=True):
+            each = trial.truth.each(curve, trial.new)
+            by_task = {"tasks": each[few(len(each)), :, 0].tolist()} if self.detailed else {}
+            found.append(self.scored(trial, each) | by_task)
+        if not self.detailed:
             return found
         if method.learn is None:
             return [own | {"backward": 0.0} for own in found]
-        everything = [self.study.train_rows]
-        before = self._values(method, cells, "revisited", libraries, everything)
-        after = self._values(
-            method, cells, "revisited", self._learned(method, cells, "new", libraries), everything
+        everything = np.array([[self.study.train_rows]])
+        before = self.values(method, cells, "revisited", libraries, everything)
+        after = self.values(
+            method, cells, "revisited", self.learned(method, cells, "new", libraries), everything
         )
         for own, trial, *values in zip(found, trials, before, after, strict=True):
             assert trial.old_truth
@@ -65,8 +64,18 @@ class Runner:
             own["backward"] = float(1 - second / first) if first else 0.0
         return found
 
-    def _learned(self, method: Method, cells: Sequence[Cell], part: str, libraries: list) -> list:
-        """Cells that differ only in settings that `learn` does not take share their library."""
+    @staticmethod
+    def scored(trial: Trial, each: np.ndarray) -> dict[str, Any]:
+        """What every run keeps, from `Truth.each`."""
+        return {"scores": trial.truth.overall(each).tolist()} | trial.truth.yardsticks(trial.new)
+
+    def learned(
+        self, method: Method, cells: Sequence[Cell], part: str, libraries: list, span: Any = None
+    ) -> list:
+        """The libraries after a part's tasks, or after a `span`: a task and two of its rows.
+
+        Cells that differ only in settings that `learn` does not take share their library.
+        """
         if (learn := method.learn) is None:
             return libraries
         cells = [(place, self._own(learn, setting)) for place, setting in cells]
@@ -74,26 +83,34 @@ class Runner:
         distinct = sorted(set(firsts))
         jobs = [(*cells[i], libraries[i]) for i in distinct]
         if is_jitted(learn):
-            found = self._mapped(_learn, (learn,), self._stacks[part], jobs)
+            found = self._mapped(_learn, (learn,), (self._stacks[part], span), jobs)
         else:
             found = [
-                learn(library, self._tasks[part][place], **own) for place, own, library in jobs
+                learn(library, _on_host(self._tasks[part][place], span), **own)
+                for place, own, library in jobs
             ]
         return [found[distinct.index(i)] for i in firsts]
 
-    def _values(
-        self, method: Method, cells: Sequence[Cell], part: str, libraries: list, counts: list[int]
+    def values(
+        self, method: Method, cells: Sequence[Cell], part: str, libraries: list, counts: np.ndarray
     ) -> list:
-        """For each cell, [count, task, state]."""
+        """For each cell, [checkpoint, task, state], from the rows [checkpoint, task] that it has.
+
+        A task with a count of −1 is skipped.
+        """
         jobs = [
             (place, self._own(method.values, x), library)
             for (place, x), library in zip(cells, libraries, strict=True)
         ]
+        counts = np.broadcast_to(counts, (len(counts), len(self._tasks[part][0].obs)))
         if is_jitted(method.values):
-            padded = np.pad(counts, (0, len(self.counts) - len(counts)), constant_values=-1)
-            static = method.values, method.block, self.latest
-            found = self._mapped(_curve, static, (self._stacks[part], padded), jobs)
-            return [curve[: len(counts)] for curve in found]
+            spare = (0, len(self.counts) - len(counts)), (0, 0)
+            shared = self._stacks[part], np.pad(counts, spare, constant_values=-1)
+            curve = None if self.latest else method.curve
+            found = self._mapped(
+                _curve, (method.values, curve, method.block, self.latest), shared, jobs
+            )
+            return [own[: len(counts)] for own in found]
         return [
             np.array(
                 [self._looped(method, self._tasks[part][place], library, own, n) for n in counts]
@@ -102,17 +119,20 @@ class Runner:
         ]
 
     def _looped(
-        self, method: Method, tasks: Task, library: Any, settings: dict, count: int
-    ) -> list:
-        tasks = jax.device_get(_given(tasks, count, self.latest))
-        each = (take(tasks, i) for i in range(len(tasks.obs)))
-        return [_checked(np.asarray(method.values(library, x, **settings), float), x) for x in each]
+        self, method: Method, tasks: Task, library: Any, settings: dict, counts: np.ndarray
+    ) -> np.ndarray:
+        tasks = jax.device_get(given(tasks, counts, self.latest))
+        found = np.zeros(tasks.asked.shape[:2])
+        for i in np.flatnonzero(counts >= 0):
+            task = take(tasks, i)
+            found[i] = _checked(np.asarray(method.values(library, task, **settings), float), task)
+        return found
 
     def _own(self, function: Callable, setting: dict[str, Any]) -> dict[str, Any]:
-        named = takes(function)
-        takes_all = any(x.kind is x.VAR_KEYWORD for x in named.values())
-        shared = {"trace_decay": _Fixed(self.study.trace_decay)} if "trace_decay" in named else {}
-        return shared | {name: x for name, x in setting.items() if takes_all or name in named}
+        slots = int(self.trials[0].new.slot[-1]) + 1
+        shared = {"trace_decay": _Fixed(self.study.trace_decay), "slots": slots}
+        shared = {name: x for name, x in shared.items() if name in takes(function)}
+        return shared | {name: x for name, x in setting.items() if accepts(function, name)}
 
     def _mapped(self, function: Callable, static: tuple, shared: Any, jobs: list[tuple]) -> list:
         """Plain floats are traced. Any other setting, such as a schedule, has its own program."""
@@ -140,30 +160,56 @@ class _Fixed(float):
     """A number that is the same in every cell, and so is not traced."""
 
 
-def _learn(learn: Any, fixed: tuple, tasks: Task, cell: tuple) -> Any:
-    place, settings, library = cell
-    return learn.__wrapped__(library, take(tasks, place), **dict(fixed), **settings)
+def few(count: int) -> np.ndarray:
+    """The places of up to nine of this many checkpoints."""
+    return np.unique(np.linspace(0, count - 1, 9).round().astype(int))
+
+
+def _learn(learn: Any, fixed: tuple, shared: tuple, cell: tuple) -> Any:
+    (tasks, span), (place, settings, library) = shared, cell
+    return learn.__wrapped__(library, _arrival(take(tasks, place), span), **dict(fixed), **settings)
+
+
+@jax.jit
+def _arrival(tasks: Task, span: tuple | None) -> Task:
+    return take(take(tasks, span[0]).between(*span[1:]), None) if span else tasks
+
+
+def _on_host(tasks: Task, span: tuple | None) -> Task:
+    return jax.device_get(_arrival(tasks, span)) if span else tasks
 
 
 def _curve(
-    values: Any, block: int | None, latest: bool, fixed: tuple, shared: tuple, cell: tuple
+    values: Any,
+    curve: Any,
+    block: int | None,
+    latest: bool,
+    fixed: tuple,
+    shared: tuple,
+    cell: tuple,
 ) -> Any:
     (tasks, counts), (place, settings, library) = shared, cell
-    tasks = take(tasks, place)
+    tasks, settings = take(tasks, place), dict(fixed) | settings
+    if curve:
+        found = map_present(
+            lambda x: curve(library, *x, **settings), (tasks, counts.T), counts[0] >= 0, block
+        )
+        return found.swapaxes(0, 1)
 
-    def at(count: Any) -> Any:
-        def one(task: Task) -> Any:
-            given = task.given(count, latest)
-            return _checked(values.__wrapped__(library, given, **dict(fixed), **settings), task)
+    def one(task: tuple[Task, Any]) -> Any:
+        own = task[0].given(task[1], latest)
+        return _checked(values.__wrapped__(library, own, **settings), own)
 
-        return map_present(one, tasks, jnp.ones(len(tasks.obs), bool), block)
+    def at(counts: Any) -> Any:
+        return map_present(one, (tasks, counts), counts >= 0, block)
 
-    return map_present(at, counts, counts >= 0)
+    return map_present(at, counts, counts.max(1) >= 0)
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _given(tasks: Task, count: int, latest: bool) -> Task:
-    return jax.vmap(lambda task: task.given(count, latest))(tasks)
+def given(tasks: Task, counts: np.ndarray, latest: bool) -> Task:
+    """`Task.given`, for stacked tasks."""
+    return jax.vmap(lambda task, count: task.given(count, latest))(tasks, counts)
 
 
 def _checked(values: Any, task: Task) -> Any:

@@ -17,11 +17,11 @@ from gtdella_jax.errors import Notice, SettingError
 from gtdella_jax.uses.bench import grids
 from gtdella_jax.uses.bench.fingerprints import fingerprint
 from gtdella_jax.uses.bench.protocol import Between
-from gtdella_jax.uses.bench.study import Study, read_study
+from gtdella_jax.uses.bench.study import Study, cases, read_study
 
 _RECORD = "settings.json"
-OUTPUTS = "results.csv", "tuning.csv", "summary.csv", "table.tex", "table.md", "runs"
-_FIGURES = "curves", "sensitivity", "summary"
+OUTPUTS = "results.csv", "tuning.csv", "summary.csv", "table.tex", "table.md", "tasks.csv", "runs"
+_FIGURES = "curves", "sensitivity", "summary", "matrix"
 
 
 class Folder:
@@ -60,6 +60,13 @@ class Folder:
             kept |= {f"domain {domain}", f"method {method}"} if runs else set()
             seeds |= {int(x[4:]) for x in runs if re.fullmatch(r"seed\d+", x)}
         self._code = {name: x for name, x in self._code.items() if name in kept and files}
+        ran = {
+            name: pair
+            for name, pair in cases(saved["domains"], saved.get("sequences")).items()
+            if f"domain {name}" in kept
+        }
+        kept |= {f"domain {domain}" for domain, _ in ran.values()}
+        saved["sequences"] = list(dict.fromkeys(x for _, x in ran.values() if x))
         for kind in ("domain", "method"):
             saved[f"{kind}s"] = {
                 name: x for name, x in saved[f"{kind}s"].items() if f"{kind} {name}" in kept
@@ -67,7 +74,7 @@ class Folder:
         saved["seeds"] = [seed for seed in saved["seeds"] if seed in seeds]
 
     def extended(self, study: Study) -> Study:
-        """The study with the seeds, methods, domains and grids that the folder already has."""
+        """The study with the seeds, methods, domains, sequences and grids that the folder has."""
         if not (saved := self._saved):
             return study
         both = {x: saved[x] | getattr(study, x) for x in ("domains", "methods")}
@@ -83,6 +90,8 @@ class Folder:
             warnings.warn(problem, Notice, stacklevel=3)
         tried = {x: saved["grids"].get(x, {}) for x in named["methods"]}
         tried |= {name: {**tried.get(name, {}), **axes} for name, axes in study.grids.items()}
+        if study.sequences:
+            named["sequences"] = [*saved.get("sequences", ()), *study.sequences]
         return dataclasses.replace(study, seeds=saved["seeds"] + study.seeds, grids=tried, **named)
 
     def claim(self, study: Study, code: dict[str, dict], device: str, replace: bool) -> None:
@@ -95,6 +104,8 @@ class Folder:
         }
         versions |= {"gtdella-jax": __version__, "python": platform.python_version()}
         shared = study.sizes._asdict() | {"trace_decay": study.trace_decay, "dtype": study.dtype}
+        shared |= {"every": study.every, "glimpse": study.glimpse}
+        shared["protocol"] = "in sequence" if study.sequences else "all at once"
         code = dict[str, dict](study=shared, software=versions) | code
         # Logs under the same name are the same domain, whose new content needs new runs.
         logged = {x for x in code.keys() & self._code.keys() if "content" in code[x]}

@@ -16,6 +16,7 @@ from gtdella_jax.uses.bench.fingerprints import fingerprint
 from gtdella_jax.uses.bench.protocol import Between, Method
 
 MOST_SETTINGS = 10_000
+_OPTIMIZERS = "adagrad", "adam", "rmsprop"
 
 
 class Choice(NamedTuple):
@@ -92,7 +93,7 @@ def edges(setting: Setting, grid: Axes) -> list[str]:
 
 def _choice(name: str, value: Any, numeric: bool, whole: bool) -> Choice:
     if isinstance(value, str) and (call := re.fullmatch(r"(\w+)\((.*)\)", value.strip())):
-        return Choice(value.strip(), _schedule(*call.groups()))
+        return Choice(value.strip(), _from_optax(*call.groups()))
     if isinstance(value, str) and numeric:
         raise SettingError(f"{name} takes numbers, not {value!r}")
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
@@ -106,13 +107,16 @@ def _choice(name: str, value: Any, numeric: bool, whole: bool) -> Choice:
     return Choice(f"{getattr(value, '__name__', 'value')}-{fingerprint(value)[:6]}", value)
 
 
-def _schedule(name: str, arguments: str) -> Any:
+def _from_optax(name: str, arguments: str) -> Any:
+    """A schedule or an optimiser."""
     try:
-        schedule = getattr(optax.schedules, name)(*ast.literal_eval(f"[{arguments}]"))
-        float(schedule(0))
+        source = optax if name in _OPTIMIZERS else optax.schedules
+        found = getattr(source, name)(*ast.literal_eval(f"[{arguments}]"))
+        if name not in _OPTIMIZERS:
+            float(found(0))
     except (AttributeError, TypeError, ValueError, SyntaxError):
         raise SettingError(
             f"{name}({arguments}) is not one of Optax's schedules with numbers for its arguments, "
-            f"such as linear_schedule(0.5,0,2000)"
+            f"such as linear_schedule(0.5,0,2000), nor one of {', '.join(_OPTIMIZERS)}"
         ) from None
-    return schedule
+    return found

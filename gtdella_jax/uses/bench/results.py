@@ -9,11 +9,12 @@ import numpy as np
 
 from gtdella_jax.core.numerics import nonzero
 from gtdella_jax.uses.bench import grids
+from gtdella_jax.uses.bench.cells import few
 from gtdella_jax.uses.bench.domains.trial import METRICS
 from gtdella_jax.uses.bench.methods import METHODS
 from gtdella_jax.uses.bench.study import Study
 
-MEASURES = ("jumpstart", "area", "final", "backward")
+MEASURES = ("jumpstart", "area", "final", "backward", "forward", "metric_area")
 OVERALL = "all"
 _RESAMPLES = 2000
 
@@ -26,6 +27,10 @@ class Runs(NamedTuple):
         diverged: Then [checkpoint]: how many of them have.
         backward: The share of earlier tasks' error that learning the new ones removed.
         spread, start, noise: The errors of the best constant, of the start, and of the truth.
+        forward: In a sequence, the share of tasks' error alone that the earlier ones removed.
+        tasks: Then [checkpoint, task]: each task's error. Of a long curve of rows, a `few` are
+            kept.
+        alone: In a sequence, then [task]: each task's error when it is learned alone.
     """
 
     scores: np.ndarray
@@ -34,6 +39,9 @@ class Runs(NamedTuple):
     spread: np.ndarray
     start: np.ndarray
     noise: np.ndarray
+    forward: np.ndarray
+    tasks: np.ndarray
+    alone: np.ndarray
 
     @classmethod
     def of(cls, cells: list[list[dict]]) -> "Runs":
@@ -48,23 +56,29 @@ class Runs(NamedTuple):
         """[seed, setting, checkpoint]."""
         return self.scores[..., METRICS.index(name)]
 
+    def along(self, study: Study) -> np.ndarray:
+        """Each setting's mean along its curve: the geometric one, if that is spaced in logs."""
+        curves = self.metric(study.metric).mean(0)[:, 1:]
+        return curves.mean(1) if study.evenly else np.exp(np.log(curves.clip(1e-300)).mean(1))
 
-def chosen(runs: Runs, metric: str) -> tuple[int, bool]:
-    """The setting with the lowest mean log error along its curve, and whether all diverge.
+
+def chosen(runs: Runs, study: Study) -> tuple[int, bool]:
+    """The setting that is lowest `along` its curve, and whether all diverge.
 
     If all do, the lowest would only be the slowest to show it, so the middle one is chosen.
     """
-    curves = runs.metric(metric).mean(0)
+    curves = runs.metric(study.metric).mean(0)[:, few(runs.scores.shape[2])]
     rises = np.diff(curves[:, -3:])
     growing = (curves[:, -1] > curves[:, 0]) & (rises[:, 0] > 0) & (rises[:, -1] > rises[:, 0])
     if (growing | runs.diverged[..., -1].any(0)).all() and runs.diverged.any():
         return len(curves) // 2, True
-    return int(np.log(np.maximum(curves[:, 1:], 1e-300)).mean(1).argmin()), False
+    return int(runs.along(study).argmin()), False
 
 
 class Outcome(NamedTuple):
     """One method on one domain. `tuning` is None if there was nothing to choose."""
 
+    study: Study
     domain: str
     method: str
     grid: grids.Axes
@@ -86,15 +100,31 @@ class Outcome(NamedTuple):
         edges = grids.edges(grids.settings(self.grid)[self.best], self.grid)
         return f"best at the grid's edge: {' and '.join(edges)}" if edges else ""
 
+    @property
+    def counts(self) -> list[int]:
+        """The checkpoints: a new task's rows, or the arrivals so far in a sequence."""
+        arrivals = list(range(self.runs.scores.shape[2]))
+        return arrivals if self.study.sequences else self.study.checkpoints
+
+    @property
+    def scale(self) -> float:
+        """The error of the tasks' best constants. Where that is none, it is the start's."""
+        spread, start = self.runs.spread.mean(), nonzero(self.runs.start.mean())
+        return spread if spread > 1e-6 * start else start
+
     def measures(self) -> np.ndarray:
-        """[measure, seed], from the true error."""
-        runs = self.runs
-        curves, start = runs.metric("error")[:, 0], nonzero(runs.start.mean())
-        # Where the true values are one constant, errors are relative to the start's instead.
-        scale = runs.spread.mean() if runs.spread.mean() > 1e-6 * start else start
-        jumpstart = (runs.start[:, 0] - curves[:, 0]) / start
+        """[measure, seed]. All but the last are from the true error. Some may not apply: NaN."""
+        runs, curves = self.runs, self.runs.metric("error")[:, 0]
+        jumpstart = (runs.start[:, 0] - curves[:, 0]) / nonzero(runs.start.mean())
         return np.array(
-            [jumpstart, curves[:, 1:].mean(1) / scale, curves[:, -1] / scale, runs.backward[:, 0]]
+            [
+                np.nan * jumpstart if self.study.sequences else jumpstart,
+                curves[:, 1:].mean(1) / self.scale,
+                curves[:, -1] / self.scale,
+                runs.backward[:, 0],
+                runs.forward[:, 0],
+                runs.metric(self.study.metric)[:, 0, 1:].mean(1),
+            ]
         )
 
 
@@ -115,6 +145,8 @@ class Line(NamedTuple):
     area: Interval
     final: Interval
     backward: Interval
+    forward: Interval
+    metric_area: Interval
 
 
 class Rival(NamedTuple):
@@ -143,8 +175,9 @@ class Results:
             Line(x.domain, x.method, *(bootstrap(own[None], _mean) for own in x.measures()))
             for x in self.outcomes
         ]
-        for method in self.study.methods if len(self.study.domains) > 1 else ():
+        for method in self.study.methods if len(self.study.cases) > 1 else ():
             measures = np.stack([x.measures() for x in self.outcomes if x.method == method], 1)
+            measures[-1] = np.nan  # for each domain has its own units
             lines.append(
                 Line(OVERALL, method, *(bootstrap(x, interquartile_mean) for x in measures))
             )
@@ -162,7 +195,7 @@ class Results:
     def rivals(self, method: str) -> list[Rival]:
         """How a method does on each domain, with the seeds paired."""
         found = []
-        for domain in self.study.domains:
+        for domain in self.study.cases:
             areas = {x.method: x.measures()[1] for x in self.outcomes if x.domain == domain}
             own = areas.pop(method)
             if areas:

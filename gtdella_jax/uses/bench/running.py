@@ -1,5 +1,6 @@
 """Running a study: tuning on some seeds, and reporting on others."""
 
+import functools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -21,8 +22,8 @@ from gtdella_jax.uses.bench.domains.trial import METRICS, Domain
 from gtdella_jax.uses.bench.fingerprints import fingerprint
 from gtdella_jax.uses.bench.folder import Folder
 from gtdella_jax.uses.bench.methods import METHODS
-from gtdella_jax.uses.bench.protocol import Method, is_jitted
 from gtdella_jax.uses.bench.results import Outcome, Results, Runs, chosen
+from gtdella_jax.uses.bench.sequences import Sequenced, Sequencer
 from gtdella_jax.uses.bench.study import Study
 
 # About how many numbers the cells that a GPU works on at once may take, and the most seeds in them.
@@ -44,12 +45,13 @@ def compare(
 
     Args:
         domains: Names, or a `Family`, a `Gym` or `Logs`; or a list of those, or a mapping by name.
-        methods: Names, a `Method`, or a function for `online`; likewise. By default, all that suit.
+        methods: Names, a `Method`, or a function that makes a learner; likewise. By default, all
+            that suit.
         out: A folder for the tables, the figures and every run. A study that is run there again
             resumes, and new seeds, methods or domains are added to it.
         replace: Put this study in place of the folder's, reusing the runs that are the same.
         device, devices, monitor: As for `fit`.
-        **settings: The rest of `Study`, such as `seeds`, `rows` and `grids`.
+        **settings: The rest of `Study`, such as `seeds`, `rows`, `sequences` and `grids`.
     """
     folder = Folder(None if out is None else Path(out).expanduser())
     study = Study.of({"domains": domains, "methods": methods} | settings)
@@ -60,14 +62,15 @@ def compare(
     tried = {name: grids.settings(grid) for name, grid in bench.axes.items()}
     tunable = {name: own for name, own in tried.items() if own[1:]}
     outcomes = []
-    for domain in study.domains:
+    for domain in study.cases:
         tuned = bench.measure(domain, tunable, range(study.tuning_seeds), tuning=True)
-        picks = {x: chosen(tuned[x], study.metric) if x in tuned else (0, False) for x in tried}
+        picks = {x: chosen(tuned[x], study) if x in tuned else (0, False) for x in tried}
         found = bench.measure(domain, {x: [tried[x][picks[x][0]]] for x in tried}, study.seeds)
         if np.isnan(next(iter(found.values())).scores[..., METRICS.index(study.metric)]).all():
             raise SettingError(f"{domain} has no true moments, so its only metric is error")
         outcomes += [
-            Outcome(domain, x, bench.axes[x], tuned.get(x), *picks[x], found[x]) for x in tried
+            Outcome(study, domain, x, bench.axes[x], tuned.get(x), *picks[x], found[x])
+            for x in tried
         ]
     results = Results(study, outcomes)
     if folder.path:
@@ -96,7 +99,11 @@ class Bench:
         self.methods = {name: studies.method(x) for name, x in study.methods.items()}
         self.axes = study.axes(self.methods)
         with self.compute.scope():
-            self.domains = {name: studies.domain(x) for name, x in study.domains.items()}
+            found = {name: studies.domain(x) for name, x in study.domains.items()}
+            self.domains = {
+                name: Sequenced(found[x], sequence, study.glimpse) if sequence else found[x]
+                for name, (x, sequence) in study.cases.items()
+            }
             code = {f"domain {name}": x.about() for name, x in self.domains.items()}
             for domain in self.domains.values():
                 need = self.compute.devices * self._numbers(domain)
@@ -122,8 +129,10 @@ class Bench:
         def missing(method: str, i: int) -> list[grids.Setting]:
             return [x for x in wanted[method] if grids.label(x) not in known[method][i]]
 
-        def run(runner: Runner, method: str, group: list[int]) -> None:
-            cells = [(place, i, x) for place, i in enumerate(group) for x in missing(method, i)]
+        def run(runner: Runner, job: tuple[str, list[tuple[int, int]]]) -> None:
+            """A method on some seeds, each with its trial's place."""
+            method, places = job
+            cells = [(place, i, x) for place, i in places for x in missing(method, i)]
             values = [
                 (place, {name: x.value for name, x in own.items()}) for place, _, own in cells
             ]
@@ -148,28 +157,32 @@ class Bench:
             )
             for first in range(0, len(waiting), size):
                 group = waiting[first : first + size]
-                trials = self._drawn(
-                    source, [seeds[i] for i in group], tuning, revisit and not tuning
-                )
+                detailed = revisit and not tuning
+                trials = self._drawn(source, [seeds[i] for i in group], tuning, detailed)
                 trials += trials[:1] * (size - len(trials))  # so that there is one shape to compile
-                runner = Runner(
-                    trials,
-                    source.latest,
-                    self.study,
-                    self.counts or self.study.checkpoints,
-                    compute,
-                    width,
-                )
-                due = [x for x in wanted if any(missing(x, i) for i in group)]
-                shared = [x for x in due if _runs_beside_others(self.methods[x])]
-                list(compute.run(lambda x, r=runner, g=group: run(r, x, g), shared))  # type: ignore[misc]
-                for method in (x for x in due if x not in shared):
-                    run(runner, method, group)
+                work = functools.partial(run, self._runner(source, trials, width, detailed))
+                # One CPU device takes a seed on each thread, and any other takes them together.
+                places = list(enumerate(group))
+                parts = [[x] for x in places] if width == compute.devices == 1 else [places]
+                due = [
+                    (x, own) for own in parts for x in wanted if any(missing(x, i) for _, i in own)
+                ]
+                # A user's method may keep state, or make batched LAPACK calls that can hang.
+                ours = [job for job in due if self.methods[job[0]] in METHODS.values()]
+                list(compute.run(work, ours))
+                list(map(work, [job for job in due if job not in ours]))
                 self.monitor.reached(first + len(group), None)
         return {
             method: Runs.of([[own[grids.label(x)] for x in settings] for own in known[method]])
             for method, settings in wanted.items()
         }
+
+    def _runner(self, domain: Domain, trials: list, width: int, detailed: bool) -> Runner:
+        study, how = self.study, (self.compute, width, detailed)
+        if isinstance(domain, Sequenced):
+            visits = 2 if domain.sequence == "revisited" else 1
+            return Sequencer(trials, False, study, [study.rows], *how, visits)
+        return Runner(trials, domain.latest, study, self.counts or study.checkpoints, *how)
 
     def _drawn(self, domain: Domain, seeds: list[int], *how: bool) -> list:
         def draw(seed: int) -> Any:
@@ -185,10 +198,3 @@ class Bench:
             * domain.width()
             * (sizes.test_tasks * sizes.rows + sizes.train_tasks * sizes.train_rows)
         )
-
-
-def _runs_beside_others(method: Method) -> bool:
-    """Our traced methods do. Others may keep state, or make batched LAPACK calls that can hang."""
-    return method in METHODS.values() and all(
-        is_jitted(x) for x in (method.values, method.learn) if x
-    )

@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import functools
 import importlib
-import inspect
+import itertools
 import json
 import numbers
 import sys
@@ -27,12 +27,14 @@ from gtdella_jax.uses.bench.domains.logged import Logged
 from gtdella_jax.uses.bench.domains.simulators import Sampled
 from gtdella_jax.uses.bench.domains.trial import METRICS, Domain, Sizes
 from gtdella_jax.uses.bench.grids import Axes
-from gtdella_jax.uses.bench.methods import METHODS
+from gtdella_jax.uses.bench.methods import METHODS, continual, pure
 from gtdella_jax.uses.bench.methods.streaming import online
-from gtdella_jax.uses.bench.protocol import Method
+from gtdella_jax.uses.bench.protocol import Method, accepts
 from gtdella_jax.uses.read import read_logs
 
-_MOST_SEEDS = 10**4
+SEQUENCES = ("shuffled", "ordered", "drifting", "revisited", "suggested")
+_MOST_SEEDS, _MOST_CHECKPOINTS = 10**4, 10**5
+_SIZES = Sizes._fields[:-1]
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class Study:
         trace_decay: λ, for the methods that have traces.
         metric: What is tuned and plotted: error, fixed_point_error, rmspbe or loss.
         dtype: float64 or float32.
+        every: Score after every this many rows, in place of eight times.
+        sequences: Learn the new tasks one at a time, in each of these orders: shuffled, ordered,
+            drifting, revisited or suggested. There are then no training tasks.
+        glimpse: In a sequence, the rows that a task is scored from before it has arrived.
     """
 
     domains: Any = "random-mdp"
@@ -71,9 +77,12 @@ class Study:
     trace_decay: float = 0.0
     metric: str = "error"
     dtype: str = "float64"
+    every: int | None = None
+    sequences: Any = None
+    glimpse: int = 50
 
     def __post_init__(self) -> None:
-        for name in (*Sizes._fields, "budget", "tuning_seeds"):
+        for name in (*_SIZES, "budget", "tuning_seeds", "glimpse"):
             require_whole(name, getattr(self, name), 1, 10**15 if "rows" in name else 10**6)
         if not (isinstance(self.trace_decay, numbers.Real) and 0 <= float(self.trace_decay) <= 1):
             raise SettingError(f"trace_decay must be from 0 to 1, not {self.trace_decay!r}")
@@ -91,12 +100,30 @@ class Study:
             seeds = range(self.seed, self.seed + seeds)
         for seed in list(seeds) or [None]:
             require_whole("a seed", seed, 0, 2**32 - 1)
+        self._check_protocol()
         suited = [*LEARNERS, "lstd"]
-        if domains.keys() - SINGLE.keys():
+        if self.sequences:
+            suited = ["lstd", "lstd-pool", *continual.METHODS, "paper", "shrinkage", "default"]
+        elif domains.keys() - SINGLE.keys():
             suited = [x for x in METHODS if "+" not in x or x == "tdrc+library"]
+            suited = [x for x in suited if x not in continual.METHODS]
         methods = _by_name(suited if self.methods is None else self.methods)
         vars(self).update(domains=domains, methods=methods, trace_decay=float(self.trace_decay))
         vars(self).update(seeds=sorted(set(map(int, seeds))), seed=0)
+
+    def _check_protocol(self) -> None:
+        vars(self)["sequences"] = list(_by_name(self.sequences)) if self.sequences else []
+        for name in (x for x in self.sequences if x not in SEQUENCES):
+            raise SettingError(f"unknown sequence {name!r}; {_hint(name, list(SEQUENCES))}")
+        unused = ("train_tasks", "train_rows", "every") if self.sequences else ("glimpse",)
+        for name in (x for x in unused if getattr(self, x) != getattr(Study, x)):
+            raise SettingError(
+                f"{name} has no part in a sequence, which has test_tasks tasks of rows rows each"
+                if self.sequences
+                else "glimpse is for sequences, and none was given"
+            )
+        if self.every is not None:
+            require_whole("every", self.every, -(-self.rows // _MOST_CHECKPOINTS), self.rows)
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Study":
@@ -108,13 +135,25 @@ class Study:
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes(*(int(getattr(self, name)) for name in Sizes._fields))
+        return Sizes(*(int(getattr(self, name)) for name in _SIZES))  # type: ignore[arg-type]
 
     @property
     def checkpoints(self) -> list[int]:
         """The numbers of a new task's rows at which its values are scored."""
+        if self.every:
+            return [*range(0, self.rows, self.every), self.rows]
         spaced = np.geomspace(min(10, self.rows), self.rows, 8)
         return [0, *np.unique(spaced.round().astype(int)).tolist()]
+
+    @property
+    def evenly(self) -> bool:
+        """Whether a curve's points are evenly spaced, and not so in logs."""
+        return bool(self.every or self.sequences)
+
+    @property
+    def cases(self) -> dict[str, tuple[str, str]]:
+        """Each domain with each sequence, if there are any, by the name that results have."""
+        return cases(self.domains, self.sequences)
 
     def axes(self, methods: Mapping[str, Method]) -> dict[str, Axes]:
         """Each method's grid."""
@@ -122,17 +161,20 @@ class Study:
             raise SettingError(f"there is a grid for {name!r}, which is not among the methods")
         found = {}
         for name, method in methods.items():
-            given, named = self.grids.get(name, {}), takes(method.values) | takes(method.learn)
-            for axis in given.keys() - method.grid.keys() - named.keys():
+            given = self.grids.get(name, {})
+            for axis in given.keys() - method.grid.keys():
+                if accepts(method.values, axis) or accepts(method.learn, axis):
+                    continue
                 hint = _hint(axis, list(method.grid)) if method.grid else "it has none"
                 raise SettingError(f"method {name!r} has no setting {axis!r}; {hint}")
             found[name] = grids.axes(method, given, self.budget)
         return found
 
 
-def takes(function: Any) -> dict[str, inspect.Parameter]:
-    """The parameters after the library and the tasks."""
-    return dict(list(inspect.signature(function).parameters.items())[2:]) if function else {}
+def cases(domains: Any, sequences: Any) -> dict[str, tuple[str, str]]:
+    """See `Study.cases`."""
+    pairs = itertools.product(domains, sequences or [""])
+    return {"/".join(filter(None, pair)): pair for pair in pairs}
 
 
 def read_study(path: Path) -> dict[str, Any]:
@@ -165,13 +207,16 @@ def domain(given: Any) -> Domain:
 
 
 def method(given: Any) -> Method:
-    """From a name, MODULE:NAME, a function for `online`, or the thing itself."""
+    """From a name, MODULE:NAME, a function that makes a learner, or the thing itself."""
     given = _found("method", given, METHODS) if isinstance(given, str) else given
     if not (isinstance(given, Method) or callable(given)):
         raise SettingError(
-            f"a method must be a Method, or a function of a step size, not {type(given).__name__}"
+            f"a method must be a Method, or a function that makes a learner, not "
+            f"{type(given).__name__}"
         )
-    return given if isinstance(given, Method) else online(given)
+    if isinstance(given, Method):
+        return given
+    return pure.lifelong(given) if pure.makes_lifelong(given) else online(given)
 
 
 def _by_name(given: Any) -> dict[str, Any]:

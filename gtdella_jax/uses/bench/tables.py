@@ -6,9 +6,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gtdella_jax.driver.logs.names import printable
-from gtdella_jax.uses.bench.results import MEASURES, OVERALL, Interval, Results
+from gtdella_jax.uses.bench.results import OVERALL, Interval, Results
 
-_HEADINGS = ["Jumpstart", "Area", "Final error", "Backward transfer"]
+HEADINGS = {
+    "jumpstart": "Jumpstart",
+    "forward": "Forward transfer",
+    "area": "Area",
+    "final": "Final error",
+    "backward": "Backward transfer",
+}
+# The measures of which less is better.
+ERRORS = "area", "final", "metric_area"
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -28,43 +36,50 @@ class Table(NamedTuple):
     best: set[tuple[int, int]]
 
 
+def measures(results: Results) -> list[str]:
+    """The four that apply to the study's protocol."""
+    return [x for x in HEADINGS if x != ("jumpstart" if results.study.sequences else "forward")]
+
+
 def tables(results: Results) -> list[Table]:
-    """The measures, then the area on each domain, then one method against its best rivals."""
+    """The measures, then the areas on each domain, then one method against its best rivals."""
     study, lines = results.study, {(x.domain, x.method): x for x in results.summary}
-    names, several = list(study.methods), len(study.domains) > 1
+    names, domains = list(study.methods), list(study.cases)
     seeds = f"{len(study.seeds)} seeds" if study.seeds[1:] else "one seed"
     intervals = ", with 95% bootstrap intervals" if study.seeds[1:] else ""
 
-    def table(
-        caption: str,
-        headings: list[str],
-        columns: list[list[Interval]],
-        signs: list[int],
-        brief: bool,
-    ) -> Table:
-        rows = [[name, *(shown(x[i], brief) for x in columns)] for i, name in enumerate(names)]
-        tops = ((min if sign > 0 else max)(x) for x, sign in zip(columns, signs, strict=True))
-        best = {
-            (i, j)
-            for j, top in enumerate(tops, 1)
-            for i, row in enumerate(rows)
-            if row[j].split()[0] == shown(top, True)
-        }
-        return Table(caption, ["Method", *headings], rows, best)
+    def table(caption: str, columns: dict[str, tuple[str, str]], show: Callable = shown) -> Table:
+        """Each column is a measure on a domain."""
+        rows, best = [[name] for name in names], set[tuple[int, int]]()
+        for j, (domain, measure) in enumerate(columns.values(), 1):
+            found = [getattr(lines[domain, name], measure) for name in names]
+            top = show((min if measure in ERRORS else max)(found)).split()[0]
+            for row, x in zip(rows, found, strict=True):
+                row.append(show(x))
+            best |= {(i, j) for i, row in enumerate(rows) if row[j].split()[0] == top}
+        return Table(caption, ["Method", *columns], rows, best)
 
-    where = OVERALL if several else next(iter(study.domains))
+    noise = {x.domain: x.runs.noise.mean() / x.scale for x in results.outcomes}
+    where = OVERALL if domains[1:] else domains[0]
     over = (
-        f"Interquartile means over {len(study.domains)} domains and"
-        if several
+        f"Interquartile means over {len(domains)} domains and"
+        if domains[1:]
         else f"Means on {where} over"
     )
-    columns = [[getattr(lines[where, name], x) for name in names] for x in MEASURES]
     caption = f"{over} {seeds}{intervals}. Lower is better for the area and the final error."
-    found = [table(caption, _HEADINGS, columns, [-1, 1, 1, -1], False)]
-    if several:
-        columns = [[lines[domain, name].area for name in names] for domain in study.domains]
+    if noise.get(where, 0) > 0:
+        caption += f" On their scale, the true values' own noise is {noise[where]:.2g}."
+    found = [table(caption, {HEADINGS[x]: (where, x) for x in measures(results)})]
+    if domains[1:]:
         caption = "The mean area on each domain, where a task's best constant scores 1."
-        found.append(table(caption, list(study.domains), columns, [1] * len(columns), True))
+        found.append(table(caption, {x: (x, "area") for x in domains}, lambda x: shown(x, True)))
+        if any(x > 0 for x in noise.values()):
+            cells = ("unknown" if math.isnan(x) else f"{x:.2f}" for x in noise.values())
+            found[-1].rows.append(["noise in the true values", *cells])
+    if study.every or study.metric != "error":
+        caption = f"The mean {study.metric} along the curve, over {seeds}{intervals}."
+        columns = {x: (x, "metric_area") for x in domains}
+        found.append(table(caption, columns, lambda x: shown(x, form="#.3g")))
     if rivals := results.rivals(results.subject):
         caption = (
             f"The area of {results.subject} over that of the best other method. A tie's interval "
@@ -78,9 +93,9 @@ def tables(results: Results) -> list[Table]:
     return found
 
 
-def shown(found: Interval, brief: bool = False) -> str:
+def shown(found: Interval, brief: bool = False, form: str = "z.2f") -> str:
     """A figure, and its interval if it has one."""
-    value, low, high = (f"{x:.0f}" if abs(x) >= 100 else f"{x:z.2f}" for x in found)
+    value, low, high = (f"{x:.0f}" if abs(x) >= 100 else format(x, form) for x in found)
     return value if brief or math.isnan(found.low) else f"{value} [{low}, {high}]"
 
 

@@ -57,6 +57,8 @@ def compare(
     The same command resumes after a kill, and more seeds or methods are added to the folder.
 
     Example: gtdella compare pendulum cart-pole --methods tdrc,lstd-pool,default --out study
+
+    Example, lifelong: gtdella compare pendulum --sequences shuffled,drifting --rows 500
     """
     process.provide_devices(where)
     settings = studies.read_study(config) if config else {}
@@ -71,9 +73,8 @@ def compare(
         results = bench.compare(**settings, **how, **where, out=out, monitor=monitor)
     lines = [_line(x, results.study.metric) for x in results.outcomes]
     if json:
-        show_json(
-            out=out, transitions=results.study.checkpoints, methods=lines, summary=results.summary
-        )
+        counts = {} if results.study.sequences else {"transitions": results.study.checkpoints}
+        show_json(out=out, **counts, methods=lines, summary=results.summary)
     else:
         _show(results, lines)
         say(f"Wrote the tables, the figures, results.csv and settings.json in {out}")
@@ -128,11 +129,11 @@ def _line(outcome: Outcome, metric: str) -> Given:
 
 
 def _show(results: Results, lines: list[Given]) -> None:
-    study, counts = results.study, results.study.checkpoints
-    if len(study.domains) == 1:
+    study, counts = results.study, results.outcomes[0].counts
+    if len(study.cases) == 1:
         shown = sorted({len(counts) * i // 3 - 1 for i in (1, 2, 3)} - {-1})
         headings = [
-            f"{study.metric} after rows:",
+            f"{study.metric} after {'arrivals' if study.sequences else 'rows'}:",
             *(f"{counts[i]:,}" for i in shown),
             "setting",
             "diverged",

@@ -103,10 +103,8 @@ def paper(
     with compute.scope(), (monitor := Watching()).showing("Starting"):
         results = figure_1.run(settings, monitor)
     write_csv(out / "results.csv", figure_1.Result._fields, results)
-    found, seeds = curves.curves(results), settings.seeds
-    bands = f"mean of {seeds} seeds with 95% confidence bands" if seeds > 1 else "one seed"
-    caption = f"{settings.test_tasks} unseen mountain cars, {bands}"
-    save(figures.paper_figure(found, caption), out / "figure1.png")
+    found = curves.curves(results)
+    save(figures.paper_figure(found), out / "figure1.png")
     if json:
         show_json(out=out, results=results)
         return

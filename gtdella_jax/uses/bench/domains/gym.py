@@ -19,6 +19,7 @@ from gtdella_jax.uses.bench.domains.trial import (
     Sizes,
     Trial,
     Truth,
+    across,
     as_task,
     without_moments,
 )
@@ -72,8 +73,13 @@ class Gym(Domain):
         rng = np.random.default_rng([seed, tuning])
         features = functools.partial(in_runs, apply, self._features)
 
-        def drawn(rng: np.random.Generator, rows: int, known: bool) -> tuple:
+        flipped = rng.integers(2, size=len(self.parameters))
+
+        def drawn(rng: np.random.Generator, rows: int, known: bool, along: float = 0) -> tuple:
             parameters = self._task(rng)
+            if sizes.drifting:
+                axes = zip(self.parameters.items(), flipped, strict=True)
+                parameters = {name: across(*ends, x, along) for (name, ends), x in axes}
             [chunk] = self._logs([parameters], rows, rng)
             with self.make(**parameters) as env:
                 routes = self._routes(env, rng)
@@ -92,9 +98,10 @@ class Gym(Domain):
             drawn(x, sizes.train_rows, i < known)
             for i, x in enumerate(rng.spawn(sizes.train_tasks))
         ]
-        new, truth = stacked([drawn(x, sizes.rows, True) for x in rng.spawn(sizes.test_tasks)])
+        path = zip(rng.spawn(sizes.test_tasks), np.linspace(0, 1, sizes.test_tasks), strict=True)
+        new, truth = stacked([drawn(x, sizes.rows, True, along) for x, along in path])
         old_truth = stacked([x[1] for x in old[:known]]) if revisit else None
-        return Trial(stacked([x[0] for x in old]), new, truth, old_truth)
+        return Trial.of(stacked([x[0] for x in old]) if old else None, new, truth, old_truth)
 
     @functools.cached_property
     def _sample(self) -> Logs:

@@ -23,7 +23,7 @@ from gtdella_jax.uses.bench.fingerprints import fingerprint
 class Logged(Domain):
     """A seed picks a moment, and the tasks that are new then: a third of them at most.
 
-    Tuning sees only what comes before every moment.
+    With no training tasks, all may be new. Tuning sees only what comes before every moment.
     """
 
     logs: Logs
@@ -48,7 +48,7 @@ class Logged(Domain):
         names = rng.permutation([x for x in last.held if first.stops[x]]).tolist()
         if len(names) < 2:
             raise LogsError("a comparison needs two tasks whose rows span most of the logs")
-        count = min(sizes.test_tasks, max(len(names) // 3, 1))
+        count = min(sizes.test_tasks, max(len(names) // (3 if sizes.train_tasks else 1), 1))
         new, old = names[:count], names[count:][: sizes.train_tasks]
         later, ahead = cut.futures(new + old), cut.ahead
         if not later.keys() & set(new):
@@ -73,12 +73,15 @@ class Logged(Domain):
                     x: self._numeric(getattr(task, x)) for x in ("obs", "next_obs", "asked")
                 }
                 known = 1.0 * (np.arange(ahead) < len(returns))
-                truth = without_moments(np.resize(returns, ahead), 0 * known, known, self.width())
+                # One return from each state cannot show how far it is from the true value.
+                truth = without_moments(
+                    np.resize(returns, ahead), np.nan * known, known, self.width()
+                )
                 found.append((task._replace(**plain), truth))
             return stacked(found)
 
-        old_tasks, old_truth = drawn(old, sizes.train_rows)
-        return Trial(
+        old_tasks, old_truth = drawn(old, sizes.train_rows) if old else (None, None)
+        return Trial.of(
             old_tasks, *drawn(new, sizes.rows), take(old_truth, np.s_[:count]) if revisit else None
         )
 

@@ -18,53 +18,63 @@ from gtdella_jax.core.numerics import map_present, take
 from gtdella_jax.driver.learn.training import features_for
 from gtdella_jax.driver.logs import from_arrays
 from gtdella_jax.errors import SettingError
-from gtdella_jax.uses.bench.domains.trial import Domain, Sizes, Trial, Truth
+from gtdella_jax.uses.bench.domains.trial import Domain, Sizes, Trial, Truth, across
 from gtdella_jax.uses.bench.fingerprints import fingerprint
 from gtdella_jax.uses.bench.protocol import Task
 
 # A task's moments come from this many fresh runs of this many rows. Values are asked for at some of
 # their states, and the first of those get rollouts.
 _RUNS, _RUN_ROWS, _ASKED, _ROLLED = 32, 1200, 256, 64
+# What is folded into the family's key for a drifting path. Tasks have the numbers from 1,000 on.
+_PATH = 900
 
 
 class _InJax(Domain):
     threadsafe = True
 
     @abc.abstractmethod
-    def one(self, rows: int, rollouts: Array, family: Array, key: Array) -> tuple[Task, Truth]:
-        """A task and its truth. With no rollouts, that need not be known."""
+    def one(self, rows: int, rollouts: Array, family: Array, key: Array, along: Any) -> tuple:
+        """A task and its truth. With no rollouts, that need not be known.
+
+        A drifting task lies this share `along` the family's path. For any other that is None.
+        """
 
     def draw(self, sizes: Sizes, seed: int, tuning: bool, revisit: bool) -> Trial:
         self.width()  # which settles the features before they are traced
         keys = seed, int(tuning)
         known = sizes.test_tasks * revisit
-        old, old_truth = self._drawn(sizes.train_tasks, sizes.train_rows, known, sizes, (*keys, 0))
+        old = old_truth = None
+        if count := sizes.train_tasks:
+            old, old_truth = self._drawn(count, sizes.train_rows, known, sizes, (*keys, 0))
         new, truth = self._drawn(sizes.test_tasks, sizes.rows, sizes.test_tasks, sizes, (*keys, 1))
         if not all(np.isfinite(x).all() for x in jax.tree.leaves((old, new, truth))):
             raise SettingError(
                 "the domain's states or true values are not finite; look for an unstable step, or "
                 "for episodes that never end under a gamma of 1"
             )
-        return Trial(old, new, truth, take(old_truth, np.s_[:known]) if revisit else None)
+        return Trial.of(old, new, truth, take(old_truth, np.s_[:known]) if revisit else None)
 
     def _drawn(self, count: int, rows: int, known: int, sizes: Sizes, keys: tuple) -> tuple:
         # Tasks are drawn in equal batches, so that one compiled program serves.
         size = sizes.test_tasks
         places = np.arange(-(-count // size) * size).reshape(-1, size)
-        parts = [_batch(self, rows, keys, x, sizes.rollouts * (x < known)) for x in places]
+        along = np.linspace(0, 1, size) if sizes.drifting else None
+        parts = [_batch(self, rows, keys, x, sizes.rollouts * (x < known), along) for x in places]
         return jax.tree.map(lambda *x: np.concatenate(x)[:count], *parts)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _batch(domain: _InJax, rows: int, keys: tuple, places: Array, rollouts: Array) -> tuple:
+def _batch(
+    domain: _InJax, rows: int, keys: tuple, places: Array, rollouts: Array, along: Any
+) -> tuple:
     family = jax.random.fold_in(jax.random.key(keys[0]), keys[1])
 
-    def one(task: tuple[Array, Array]) -> tuple[Task, Truth]:
+    def one(task: tuple) -> tuple[Task, Truth]:
         # A family splits its own key, which gives the same keys as folding in small numbers.
         key = jax.random.fold_in(family, 1000 + 2 * task[0] + keys[2])
-        return domain.one(rows, task[1], family, key)
+        return domain.one(rows, task[1], family, key, task[2])
 
-    return map_present(one, (places, rollouts), places >= 0)
+    return map_present(one, (places, rollouts, along), places >= 0)
 
 
 def _task(path: Trajectory, asked: Array, features: Callable, gamma: Any, key: Array) -> Task:
@@ -92,9 +102,12 @@ class Exact(_InJax):
     def width(self) -> int:
         return jax.eval_shape(self.make, *jax.random.split(jax.random.key(0))).theta.size
 
-    def one(self, rows: int, rollouts: Array, family: Array, key: Array) -> tuple[Task, Truth]:
+    def one(self, rows: int, rollouts: Array, family: Array, key: Array, along: Any) -> tuple:
         own, for_rows, for_seed = jax.random.split(key, 3)
         mdp = self.make(family, own)
+        if along is not None:
+            ends = (self.make(family, jax.random.fold_in(family, _PATH + i)) for i in range(2))
+            mdp = jax.tree.map(lambda first, last: across(first, last, 0, along), *ends)
         task = _task(
             finite.sample(for_rows, mdp, rows), mdp.features, lambda x: x, mdp.gamma, for_seed
         )
@@ -138,10 +151,15 @@ class Sampled(_InJax):
     def width(self) -> int:
         return self.features.size(len(self.family.starts[0]))
 
-    def one(self, rows: int, rollouts: Array, family: Array, key: Array) -> tuple[Task, Truth]:
+    def one(self, rows: int, rollouts: Array, family: Array, key: Array, along: Any) -> tuple:
         own, for_rows, fresh, for_states, for_values, for_seed = jax.random.split(key, 6)
         source, features = self.family, self.features
         parameters = source.task(own)
+        if along is not None:
+            flipped = jax.random.bernoulli(
+                jax.random.fold_in(family, _PATH), shape=parameters.shape
+            )
+            parameters = across(*jnp.array(source.parameters, float), flipped, along)
         runs = jax.vmap(lambda key: source.sample(key, parameters, _RUN_ROWS))(
             jax.random.split(fresh, _RUNS)
         )

@@ -25,6 +25,8 @@ class Sizes(NamedTuple):
     test_tasks: int
     rows: int
     rollouts: int
+    # Whether the new tasks lie in order along a path, each a small step from the one before.
+    drifting: bool = False
 
 
 class Truth(NamedTuple):
@@ -46,7 +48,16 @@ class Truth(NamedTuple):
     c: Any
 
     def scores(self, values: np.ndarray, tasks: Task) -> np.ndarray:
-        """From [checkpoint, task, state], the tasks' mean `METRICS` and how many diverged.
+        """From [checkpoint, task, state], the tasks' mean `METRICS` and how many diverged."""
+        return self.overall(self.each(values, tasks))
+
+    def overall(self, each: np.ndarray) -> np.ndarray:
+        """`scores`, from what `each` gives."""
+        counted = self.known.sum(1) > 0
+        return each[:, counted].sum(1) / [*[counted.sum() or np.nan] * len(METRICS), 1]
+
+    def each(self, values: np.ndarray, tasks: Task) -> np.ndarray:
+        """Every task's `METRICS`, then 1 if it has diverged; NaN if none of its values is known.
 
         A task that has diverged counts as `CEILING` times its starting error.
         """
@@ -72,11 +83,8 @@ class Truth(NamedTuple):
         with np.errstate(over="ignore", invalid="ignore"):
             found = errors(values.astype(float))
         diverged = ~(found <= ceiling)[..., :1]
-        counted = self.known.sum(1) > 0
-        found = np.where(diverged, ceiling, found)[:, counted]
-        return np.concatenate(
-            [found.sum(1) / (counted.sum() or np.nan), diverged[:, counted].sum(1)], -1
-        )
+        found = np.concatenate([np.where(diverged, ceiling, found), diverged], -1)
+        return np.where(self.known.sum(1, keepdims=True) > 0, found, np.nan)
 
     def yardsticks(self, tasks: Task) -> dict[str, float]:
         """The mean error of each task's best constant, of its `start`, and of the truth itself."""
@@ -94,10 +102,17 @@ class Truth(NamedTuple):
 class Trial(NamedTuple):
     """The training tasks and the new ones. `old_truth` is for the first few training tasks."""
 
-    old: Task
+    old: Any
     new: Task
     truth: Truth
     old_truth: Truth | None
+
+    @classmethod
+    def of(cls, old: Task | None, new: Task, truth: Truth, old_truth: Truth | None) -> "Trial":
+        """With the tasks numbered."""
+        first = len(old.obs) if old else 0
+        old = old._replace(slot=np.arange(first)) if old else None
+        return cls(old, new._replace(slot=first + np.arange(len(new.obs))), truth, old_truth)
 
     @property
     def revisited(self) -> Task:
@@ -123,7 +138,7 @@ class Domain(abc.ABC):
 
     @abc.abstractmethod
     def draw(self, sizes: Sizes, seed: int, tuning: bool, revisit: bool) -> Trial:
-        """A trial. Those for tuning share nothing with the others."""
+        """A trial. Those for tuning share nothing with the others. It may have no `old`."""
 
 
 def as_task(
@@ -145,3 +160,8 @@ def without_moments(values: np.ndarray, noise: np.ndarray, known: np.ndarray, d:
     """One task's truth, where only values are known."""
     square, known = np.full((d, d), np.nan), known / nonzero(known.sum())
     return Truth(values, noise, known, known, square, square[0], square)
+
+
+def across(low: Any, high: Any, flipped: Any, along: Any) -> Any:
+    """The point this far `along` a box's diagonal, which runs backward on the `flipped` axes."""
+    return low + (high - low) * abs(flipped - along)

@@ -17,13 +17,13 @@ from gtdella_jax.core.numerics import nonzero, take
 from gtdella_jax.uses.bench.protocol import Method, Task
 
 WIDTH, EMBEDDING, _AHEAD = 64, 8, 16
-_BATCH, _TUNING_STEPS, _TUNING_BATCH = 128, 60, 32
+_BATCH, TUNING_STEPS, _TUNING_BATCH = 128, 60, 32
 _META_STEPS, _META_TASKS, _INNER_STEPS, _INNER_STEP_SIZE = 300, 4, 4, 0.03
 # Fine-tuning on this many rows takes half the step, as few rows call for an early stop.
 _HALF_STEP_ROWS = 100
 
 
-class _Library(NamedTuple):
+class Library(NamedTuple):
     """The scales of states and values, the layers, and a new task's embedding, if any."""
 
     centre: Array
@@ -34,7 +34,7 @@ class _Library(NamedTuple):
     embedding: Array
 
 
-class _Examples(NamedTuple):
+class Examples(NamedTuple):
     """The target of a state is `earned + discount · V(later)`."""
 
     inputs: Array
@@ -44,11 +44,11 @@ class _Examples(NamedTuple):
     weight: Array
 
 
-def _inputs(library: _Library, obs: Array) -> Array:
+def inputs_of(library: Library, obs: Array) -> Array:
     return jnp.arcsinh(jax.vmap(lambda x: (x - library.centre) / library.width)(obs)).astype("f4")
 
 
-def _examples(library: _Library, task: Task) -> _Examples:
+def examples_of(library: Library, task: Task) -> Examples:
     """A return goes on while the rows follow, and while their actions are the target policy's."""
     rows, places = task.rows, jnp.arange(len(task.obs))
     reward = (rows.reward - library.level * (1 - rows.discount)) / library.size
@@ -62,25 +62,29 @@ def _examples(library: _Library, task: Task) -> _Examples:
         return earned, jnp.where(going, discount * rows.discount[last], discount), last
 
     earned, discount, last = jax.lax.fori_loop(1, _AHEAD, further, (reward, rows.discount, places))
-    later = _inputs(library, task.next_obs[last])
-    found = _Examples(_inputs(library, task.obs), earned, discount, later, rows.ratio)
+    later = inputs_of(library, task.next_obs[last])
+    found = Examples(inputs_of(library, task.obs), earned, discount, later, rows.ratio)
     return jax.tree.map(lambda x: x.astype("f4"), found)
 
 
-def _forward(layers: list, embedding: Array, inputs: Array) -> Array:
-    x = jnp.hstack([inputs, jnp.broadcast_to(embedding, (len(inputs), embedding.shape[-1]))])
+def forward(layers: list, embedding: Array, inputs: Array) -> Array:
+    """A task's own numbers join the inputs if the first layer has room, or else add to the last."""
+    own = jnp.broadcast_to(embedding, (len(inputs), embedding.shape[-1]))
+    is_head = len(layers[0]) < inputs.shape[1] + own.shape[1] + 1
+    x = inputs if is_head else jnp.hstack([inputs, own])
     for layer in layers[:-1]:
         x = jax.nn.silu(x @ layer[:-1] + layer[-1:])
-    return (x @ layers[-1][:-1] + layers[-1][-1:])[:, 0]
+    shared = (x @ layers[-1][:-1] + layers[-1][-1:])[:, 0]
+    return shared + (jnp.vecdot(x, own[:, :-1]) + own[:, -1] if is_head else 0)
 
 
-def _loss(layers: list, embedding: Array, batch: _Examples) -> Array:
-    ahead = jax.lax.stop_gradient(_forward(layers, embedding, batch.later))
-    errors = batch.earned + batch.discount * ahead - _forward(layers, embedding, batch.inputs)
+def squared_error(layers: list, embedding: Array, batch: Examples) -> Array:
+    ahead = jax.lax.stop_gradient(forward(layers, embedding, batch.later))
+    errors = batch.earned + batch.discount * ahead - forward(layers, embedding, batch.inputs)
     return (batch.weight * errors**2).mean() / 2
 
 
-def _descend(slope: Callable, start: Any, optimizer: Any, size: Any, key: Array, steps: Any) -> Any:
+def descend(slope: Callable, start: Any, optimizer: Any, size: Any, key: Array, steps: Any) -> Any:
     """Follow `slope(weights, key)`, in steps that shrink to nothing."""
     optimizer = optax.chain(optax.clip_by_global_norm(1.0), optimizer)
 
@@ -92,11 +96,11 @@ def _descend(slope: Callable, start: Any, optimizer: Any, size: Any, key: Array,
     return jax.lax.fori_loop(0, steps, advance, (start, optimizer.init(start)))[0]
 
 
-def _places(key: Array, lengths: Array, count: int) -> Array:
+def drawn(key: Array, lengths: Array, count: int) -> Array:
     return (jax.random.uniform(key, (count,), "f4") * lengths).astype(int)
 
 
-def _untrained(tasks: Task, embedding: int) -> _Library:
+def untrained(tasks: Task, embedding: int) -> Library:
     rows, real = tasks.rows, tasks.rows.mask[..., None]
     ending = nonzero((1 - rows.discount).mean(where=rows.mask))
     level = rows.reward.mean(where=rows.mask) / ending
@@ -110,44 +114,44 @@ def _untrained(tasks: Task, embedding: int) -> _Library:
     ]
     centre, width = tasks.obs.mean((0, 1), where=real), tasks.obs.std((0, 1), where=real)
     size = nonzero(errors / ending**0.5)
-    return _Library(centre, nonzero(width), level, size, layers, jnp.zeros(embedding, "f4"))
+    return Library(centre, nonzero(width), level, size, layers, jnp.zeros(embedding, "f4"))
 
 
 def _train(
-    library: _Library | None, tasks: Task, steps: Any, step_size: Any, embedding: int = EMBEDDING
-) -> _Library:
+    library: Library | None, tasks: Task, steps: Any, step_size: Any, embedding: int = EMBEDDING
+) -> Library:
     """Train on all the tasks at once. Later tasks go on from there, without the earlier rows."""
     steps = jnp.asarray(steps if library is None else steps / 4).astype(int)
-    library = _untrained(tasks, embedding) if library is None else library
-    examples = jax.vmap(functools.partial(_examples, library))(tasks)
+    library = untrained(tasks, embedding) if library is None else library
+    examples = jax.vmap(functools.partial(examples_of, library))(tasks)
     lengths = tasks.rows.mask.sum(1)
 
     def loss(weights: tuple, key: Array) -> Array:
         owners = (jnp.arange(_BATCH) + jax.random.randint(key, (), 0, len(lengths))) % len(lengths)
-        batch = take(examples, (owners, _places(key, lengths[owners], _BATCH)))
-        return _loss(weights[0], weights[1][owners], batch)
+        batch = take(examples, (owners, drawn(key, lengths[owners], _BATCH)))
+        return squared_error(weights[0], weights[1][owners], batch)
 
     start = (library.layers, jnp.tile(library.embedding, (len(lengths), 1)))
     key = jax.random.key(tasks.seed[0])
-    layers, found = _descend(jax.grad(loss), start, optax.scale_by_adam(), step_size, key, steps)
+    layers, found = descend(jax.grad(loss), start, optax.scale_by_adam(), step_size, key, steps)
     return library._replace(layers=layers, embedding=found.mean(0))
 
 
-def _meta_train(library: _Library | None, tasks: Task, steps: Any, step_size: Any) -> _Library:
+def _meta_train(library: Library | None, tasks: Task, steps: Any, step_size: Any) -> Library:
     """First-order MAML (Finn, Abbeel and Levine, 2017), from a network for the pooled tasks."""
     library = _train(None, tasks, steps, step_size, 0) if library is None else library
-    examples = jax.vmap(functools.partial(_examples, library))(tasks)
+    examples = jax.vmap(functools.partial(examples_of, library))(tasks)
     lengths = tasks.rows.mask.sum(1)
 
     def after_tuning(layers: list, key: Array) -> list:
         task = jax.random.randint(key, (), 0, len(lengths))
 
         def slope(layers: list, key: Array) -> list:
-            batch = take(examples, (task, _places(key, lengths[task], _TUNING_BATCH)))
-            return jax.grad(_loss)(layers, library.embedding, batch)
+            batch = take(examples, (task, drawn(key, lengths[task], _TUNING_BATCH)))
+            return jax.grad(squared_error)(layers, library.embedding, batch)
 
         return slope(
-            _descend(slope, layers, optax.identity(), _INNER_STEP_SIZE, key, _INNER_STEPS), key
+            descend(slope, layers, optax.identity(), _INNER_STEP_SIZE, key, _INNER_STEPS), key
         )
 
     def slope(layers: list, key: Array) -> list:
@@ -156,7 +160,7 @@ def _meta_train(library: _Library | None, tasks: Task, steps: Any, step_size: An
 
     key, adam = jax.random.key(tasks.seed[0] + 1), optax.scale_by_adam()
     return library._replace(
-        layers=_descend(
+        layers=descend(
             slope,
             library.layers,
             adam,
@@ -168,10 +172,10 @@ def _meta_train(library: _Library | None, tasks: Task, steps: Any, step_size: An
 
 
 def fine_tuned(
-    library: _Library, task: Task, tuning_step_size: Any, tuning_steps: int = _TUNING_STEPS
+    library: Library, task: Task, tuning_step_size: Any, tuning_steps: Any = TUNING_STEPS
 ) -> Array:
     """The values after tuning the embedding, or all the layers of a network that has none."""
-    examples, count = _examples(library, task), task.rows.mask.sum()
+    examples, count = examples_of(library, task), task.rows.mask.sum()
     part, optimizer = (
         ("embedding", optax.scale_by_adam())
         if library.embedding.size
@@ -180,15 +184,15 @@ def fine_tuned(
 
     def loss(weights: Any, key: Array) -> Array:
         tuned = library._replace(**{part: weights})
-        return _loss(
-            tuned.layers, tuned.embedding, take(examples, _places(key, count, _TUNING_BATCH))
+        return squared_error(
+            tuned.layers, tuned.embedding, take(examples, drawn(key, count, _TUNING_BATCH))
         )
 
     size, key = tuning_step_size * count / (count + _HALF_STEP_ROWS), jax.random.key(task.seed)
-    found = _descend(jax.grad(loss), getattr(library, part), optimizer, size, key, tuning_steps)
+    found = descend(jax.grad(loss), getattr(library, part), optimizer, size, key, tuning_steps)
     tuned = library._replace(**{part: found})
-    return library.level + library.size * _forward(
-        tuned.layers, tuned.embedding, _inputs(library, task.asked)
+    return library.level + library.size * forward(
+        tuned.layers, tuned.embedding, inputs_of(library, task.asked)
     )
 
 

@@ -20,12 +20,12 @@ from gtdella_jax.uses.bench.methods.linear import each, moments
 from gtdella_jax.uses.bench.protocol import Between, Method, Task
 
 
-def as_logs(tasks: Task, first: int) -> Logs:
-    """Stacked tasks, numbered from `first`."""
+def as_logs(tasks: Task) -> Logs:
+    """Stacked tasks, with their slots as ids."""
     rows, mask = tasks.rows, tasks.rows.mask
     owners = np.nonzero(mask)[0]
     return from_arrays(
-        task=first + owners,
+        task=tasks.slot[owners],
         obs=tasks.obs[mask],
         reward=rows.reward[mask],
         next_obs=tasks.next_obs[mask],
@@ -38,32 +38,35 @@ def as_logs(tasks: Task, first: int) -> Logs:
 
 
 def _fit(model: Model | None, tasks: Task) -> Model:
+    # A simulator's rows may well be the same as earlier ones.
     return (
-        learn.update(model, as_logs(tasks, len(model.tasks)))
+        learn.update(model, as_logs(tasks), allow_repeats=True)
         if model
-        else learn.fit(as_logs(tasks, 0))
+        else learn.fit(as_logs(tasks))
     )
 
 
 def _adapt(model: Model, task: Task) -> np.ndarray:
-    name, has_rows = len(model.tasks), bool(task.rows.mask.any())
+    name, has_rows = str(task.slot), bool(task.rows.mask.any())
     try:
-        model = learn.adapt(model, as_logs(take(task, None), name)) if has_rows else model
+        if has_rows and name not in model.tasks:
+            model = learn.adapt(model, as_logs(take(task, None)))
         return predict(model, name, task.asked, allow_new=not has_rows)
     except TaskError:
         return np.full(len(task.asked), np.nan)
 
 
-def _in_features(task: Task) -> Task:
+def in_features(task: Task) -> Task:
+    """With its features in place of its states."""
     return task._replace(obs=task.rows.phi, next_obs=task.rows.next_phi, asked=task.asked_phi)
 
 
 def _fit_features(model: Model | None, tasks: Task, trace_decay: float) -> Model:
-    tasks = _in_features(tasks)
+    tasks = in_features(tasks)
     return (
         _fit(model, tasks)
         if model
-        else learn.fit(as_logs(tasks, 0), "identity", trace_decay=trace_decay)
+        else learn.fit(as_logs(tasks), "identity", trace_decay=trace_decay)
     )
 
 
@@ -106,7 +109,7 @@ def _code(library: Library, task: Task, trace_decay: Any) -> Array:
 
 METHODS = {
     "paper": Method(_code, _stream, {"lam_share": Between(1e-7, 1), "k": [5]}),
-    "shrinkage": Method(lambda model, task: _adapt(model, _in_features(task)), _fit_features),
+    "shrinkage": Method(lambda model, task: _adapt(model, in_features(task)), _fit_features),
     "default": Method(_adapt, _fit),
     **{
         f"{name}+library": dataclasses.replace(method, learn=_library_mean)

@@ -13,7 +13,7 @@ from gtdella_jax.uses.bench.studies.curves import Curve, band
 _BASELINES = {"gtd0": ("#d55e00", "-"), "lstd": ("#009e73", "-."), "pooled": ("#666666", "--")}
 
 
-def paper_figure(curves: Sequence[Curve], caption: str) -> Figure:
+def paper_figure(curves: Sequence[Curve]) -> Figure:
     """Figure 1: all methods on the right, and the libraries alone on the left."""
     figure = Figure(figsize=(11, 4.6), dpi=130, layout="constrained")
     zoom, whole = figure.subplots(1, 2)
@@ -35,7 +35,6 @@ def paper_figure(curves: Sequence[Curve], caption: str) -> Figure:
         axes.set_ylabel("Loss J on fresh transitions")
         tidy(axes)
     figure.legend(*whole.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.suptitle(caption, fontsize=11)
     return figure
 
 
@@ -52,8 +51,6 @@ def control_figure(budgets: Sequence[int], steps: Mapping[str, np.ndarray], most
         line(left, budgets, band(own.T), method, *styles[method])
         line(right, budgets, [(own <= 200).sum(1)] * 3, method, *styles[method])
     left.set(title=f"Mean steps to the goal (at most {most}), with 95% bands", yscale="log")
-    left.yaxis.set_major_formatter("{x:g}")
-    left.yaxis.set_minor_formatter("{x:g}")
     right.set(
         title=f"Cars of {own.shape[1]} that arrive within 200 steps", ylim=(0, 1.05 * own.shape[1])
     )
