@@ -22,6 +22,7 @@ from benchmarks.learned import drifting
 from benchmarks.timing import machine, timed
 from gtdella_jax import td
 from gtdella_jax.core.numerics import map_present
+from gtdella_jax.driver.learn.training import trained
 from gtdella_jax.driver.runtime.compiling import compiled
 from gtdella_jax.driver.runtime.compute import Compute
 
@@ -109,9 +110,16 @@ def workloads(device: str | None) -> dict[str, Callable[[], object]]:
         with Compute(device).scope():
             return np.asarray(learn(*given))
 
+    def training() -> object:
+        with Compute(device).scope():
+            return trained(old, None, 0)
+
+    one = as_logs(*(x[30:31, :30] for x in data), first=30)
     sizes = {"seeds": 4, "tuning_seeds": 4, "rows": 500, "train_rows": 500}
     return {
-        "Training a network, 30 tasks": lambda: (network.cache_clear(), network()),
+        "Training a network, 30 tasks of 200 rows": training,
+        "The whole `fit` of those": lambda: (network.cache_clear(), network()),
+        "`adapt` on it, one task of 30 rows": lambda: gj.adapt(network(), one),
         "`adapt` on it, 1,000 tasks": lambda: gj.adapt(network(), new),
         "`predict` on it, 10⁶ states": lambda: gj.predict(network(), tasks, obs),
         "`fit` on given features, 1,000 tasks": lambda: gj.fit(linear, "identity", device=device),
@@ -145,7 +153,11 @@ def count_calls() -> None:
     print("| Work | Programs run | MB sent | MB returned | Steps of fixed loops | Open loops |")
     with counting.as_on_a_gpu():
         for name, work in workloads("cpu").items():
-            print(f"| {name} |", *(f"{x:,.0f} |" for x in counting.counted(work)), flush=True)
+            print(
+                f"| {name} |",
+                *(f"{x:,.{int(x % 1 > 0 and x < 10)}f} |" for x in counting.counted(work)),
+                flush=True,
+            )
 
 
 def main() -> None:

@@ -31,6 +31,7 @@ from gtdella_jax.driver.model import (
 )
 from gtdella_jax.driver.runtime.checkpoints import Checkpoints
 from gtdella_jax.driver.runtime.compiling import tune_xla
+from gtdella_jax.driver.runtime.compute import batched
 from gtdella_jax.driver.runtime.progress import Monitor
 from gtdella_jax.errors import (
     InputError,
@@ -66,6 +67,7 @@ __all__ = [
     "adapt",
     "average_value",
     "backtest",
+    "batched",
     "bench",
     "change_model",
     "collect",

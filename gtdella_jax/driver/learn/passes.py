@@ -85,6 +85,7 @@ def _jobs(model: Model, chunk: Chunk, tasks: np.ndarray, done: int) -> Iterator[
     for length in np.unique(lengths[lengths > 0]).tolist():
         alike = np.flatnonzero(lengths == length)
         size = devices * max(min(most, most * _ROWS_PER_SLOT // length) // devices, 1)
+        size = model.compute.batch(size, len(alike))
         for first in range(0, len(alike), size):
             some = alike[first : first + size]
             yield _Job(tasks[some], starts[some], counts[some], size, length)

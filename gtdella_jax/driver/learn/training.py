@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
@@ -14,14 +15,14 @@ from gtdella_jax.core.features.base import as_parameter
 from gtdella_jax.core.network import actions, committee, framing, training
 from gtdella_jax.core.network import support as supports
 from gtdella_jax.core.network.tape import Tape, laid_out, ordinary
-from gtdella_jax.core.numerics import take
+from gtdella_jax.core.numerics import on_cpu, take
 from gtdella_jax.core.td import Steps
 from gtdella_jax.driver.learn.features import choose, names_network, require_levels
 from gtdella_jax.driver.logs import Logs, Rows
 from gtdella_jax.driver.logs.excerpt import TASKS, capacity
 from gtdella_jax.driver.logs.returns import onward
 from gtdella_jax.driver.runtime import hosts
-from gtdella_jax.driver.runtime.batching import stacked
+from gtdella_jax.driver.runtime.batching import power_of_two, stacked
 from gtdella_jax.driver.runtime.compiling import compiled, compiled_over_rows
 from gtdella_jax.driver.runtime.threads import cores, in_order, serial_blas
 from gtdella_jax.errors import LogsError
@@ -118,13 +119,27 @@ def padded_steps(tasks: Sequence[Rows]) -> tuple[Steps, np.ndarray, np.ndarray]:
     small = all(hosts.gather(bool(room <= rows // 4 and len(tasks) <= _FEW_TASKS)))
     rows, size, slots = (rows // 4, rows // 4, _FEW_TASKS) if small else (rows, 2 * rows, TASKS)
 
+    # Most of the padding need not cross to a GPU. Eight lengths to an octave keep the shapes few.
+    unit = max(power_of_two(sum(counts)) // 16, 1)
+    sent = rows if on_cpu() else min(-(-sum(counts) // unit) * unit, rows)
+
     def whole(parts: Any) -> np.ndarray:
-        found = np.concatenate(parts)
-        return np.pad(found, [(0, rows - len(found))] + [(0, 0)] * (found.ndim - 1))
+        return _lengthened(np, sent, np.concatenate(parts))
 
     columns = (whole([getattr(own, name) for own in tasks]) for name in Steps._fields[:-1])
     owner = whole([np.repeat(np.arange(len(tasks), dtype=np.int32), counts)])
-    return Steps(*columns, np.arange(rows) < sum(counts)), owner, np.zeros((slots, size, 0))  # type: ignore[call-arg]
+    found = Steps(*columns, np.arange(sent) < sum(counts)), owner  # type: ignore[call-arg]
+    found = found if sent == rows else _on_device(found, np.zeros((rows, 0)))
+    return *found, np.zeros((slots, size, 0))
+
+
+def _lengthened(library: Any, rows: int, column: Any) -> Any:
+    return library.pad(column, [(0, rows - len(column))] + [(0, 0)] * (column.ndim - 1))
+
+
+@compiled
+def _on_device(columns: tuple, like: Any) -> tuple:
+    return jax.tree.map(functools.partial(_lengthened, jnp, len(like)), columns)
 
 
 def taped(steps: Steps, owner: jax.Array, sizes: jax.Array) -> Tape:

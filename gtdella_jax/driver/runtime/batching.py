@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from gtdella_jax.driver.runtime.compiling import unshared
@@ -37,7 +38,12 @@ def stacked(parts: Iterable[Any]) -> Any:
 
 def joined(parts: Iterable[T]) -> T:
     """Stacked results, end to end."""
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+    def join(*leaves: Any) -> Any:
+        are_keys = jax.dtypes.issubdtype(leaves[0].dtype, jax.dtypes.prng_key)
+        return (jnp if are_keys else np).concatenate(leaves)
+
+    return jax.tree.map(join, *parts)
 
 
 def in_runs(function: Callable[..., T], shared: Any, obs: np.ndarray, *others: np.ndarray) -> T:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -10,8 +11,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from gtdella_jax.core.numerics import map_present, on_cpu
-from gtdella_jax.driver.runtime.batching import assign, padded, runs
+from gtdella_jax.core.numerics import map_present, on_cpu, take
+from gtdella_jax.driver.runtime.batching import assign, joined, padded, runs
 from gtdella_jax.driver.runtime.compiling import compiled, unshared
 from gtdella_jax.driver.runtime.threads import cores, in_order
 from gtdella_jax.errors import SettingError, require_whole
@@ -40,11 +41,6 @@ class Compute:
             raise SettingError(f"dtype must be 'float64' or 'float32', not {self.dtype!r}")
         object.__setattr__(self, "dtype", name)
         _find(self.device, self.devices)
-        if self.devices > 1 and partitioner_crashes():
-            raise SettingError(
-                f"JAX {jax.__version__} crashes when it shards this work; upgrade it, or set "
-                f"JAX_USE_SHARDY_PARTITIONER=0"
-            )
 
     @property
     def chosen(self) -> tuple[Any, ...]:
@@ -73,6 +69,14 @@ class Compute:
         room = 1 if self.is_cpu else 16
         return int(np.clip(room * _BATCH_NUMBERS // d**2, 1, room * 64)) * self.devices
 
+    def batch(self, most: int, count: int) -> int:
+        """The size of the calls for this many tasks, given their `capacity`.
+
+        A CPU skips padding, so one size serves. A GPU works on it, so there a size is a power of 4.
+        """
+        each = 4 ** math.ceil(math.log(max(count / self.devices, 1), 4))
+        return most if self.is_cpu else min(most, self.devices * each)
+
     def put(self, tree: T) -> T:
         """A pytree on every device, for what many calls of `over_tasks` share."""
         everywhere = NamedSharding(Mesh(np.array(self.chosen), ("tasks",)), PartitionSpec())
@@ -99,7 +103,7 @@ class Compute:
         self, function: Callable[..., T], shared: Any, fetch: Callable, count: int, d: int
     ) -> T:
         """`over_tasks` on this many tasks, a batch at a time. `fetch` stacks padded places."""
-        mapped, size, found = self.over_tasks(function), self.capacity(d), None
+        mapped, size, found = self.over_tasks(function), self.batch(self.capacity(d), count), None
 
         def call(run: np.ndarray) -> T:
             present = np.arange(size) < len(run)
@@ -113,9 +117,41 @@ class Compute:
         return cast(T, found)
 
 
-def partitioner_crashes() -> bool:
-    """Whether JAX would use 0.11's Shardy, which segfaults compiling the sharded task step."""
-    return jax.__version__.startswith("0.11.") and jax.config.values["jax_use_shardy_partitioner"]
+def batched(
+    function: Callable[..., T], device: str | None = None, devices: int = 1
+) -> Callable[..., T]:
+    """`jax.jit(jax.vmap(function))` for whole runs, such as one for each seed and setting.
+
+    The runs are shared out among the devices. A GPU takes its share as one `vmap`, and a CPU takes
+    a run on each core, which is quicker there. The results are NumPy arrays.
+
+    >>> batched(lambda seed, size: size * seed)(np.arange(3), np.full(3, 0.5)).tolist()
+    [0.0, 0.5, 1.0]
+    """
+
+    def one(_: None, given: tuple) -> T:
+        return function(*given)
+
+    def call(*given: Any) -> T:
+        compute = Compute(device, devices, jax.dtypes.canonicalize_dtype(float).name)
+        counts = {np.shape(x)[:1] for x in jax.tree.leaves(given)}
+        if len(counts) != 1 or not (count := sum(*counts)):
+            raise SettingError("every argument needs a first axis of the same length, for the runs")
+        # Several calls for each thread even out the runs' lengths.
+        calls = 4 * compute.threads if compute.is_cpu else 1
+        size, mapped = (
+            devices * -(-count // (devices * calls)),
+            compute.over_tasks(one, over_rows=True),
+        )
+
+        def some(run: np.ndarray) -> T:
+            found = mapped(None, take(given, np.resize(run, size)), np.arange(size) < len(run))
+            return take(jax.device_get(found), np.s_[: len(run)])
+
+        with compute.scope():
+            return joined(compute.run(some, list(runs(np.arange(count), size))))
+
+    return call
 
 
 def _find(device: str | None, count: int) -> tuple[Any, ...]:
@@ -138,10 +174,25 @@ def _over_tasks(devices: tuple, function: Callable, static: tuple, over_rows: bo
     def local(shared: Any, tasks: Any, present: Any) -> Any:
         return map_present(functools.partial(function, *static, shared), tasks, present)
 
-    if len(devices) == 1:
-        return compiled(local, over_rows)
-    mesh, split = Mesh(np.array(devices), ("tasks",)), PartitionSpec("tasks")
-    specs = PartitionSpec(), split, split
-    return compiled(
-        jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False), over_rows
+    program = compiled(local, over_rows)
+
+    # Tasks need nothing from each other, so each device runs the plain program on its own share.
+    # That also keeps clear of the partitioner in JAX 0.11, which crashes on our task step.
+    def spread(shared: Any, tasks: Any, present: Any) -> Any:
+        x64, size = jax.dtypes.canonicalize_dtype(float) == np.float64, len(present) // len(devices)
+
+        def share(i: int) -> Any:
+            own = take((tasks, present), np.s_[i * size : (i + 1) * size])
+            with jax.enable_x64(x64), jax.default_device(devices[i]):
+                return jax.device_get(program(*_on(devices[i], (shared, *own))))
+
+        return joined(in_order(share, range(len(devices)), len(devices)))
+
+    return spread if devices[1:] else program
+
+
+def _on(device: Any, tree: T) -> T:
+    """The pytree on this device. What is on all of them already is not sent again."""
+    return jax.tree.map(
+        lambda x: jax.device_put(x, device) if isinstance(x, jax.Array) else x, tree
     )

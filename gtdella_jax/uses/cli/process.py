@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import platformdirs
 
-from gtdella_jax.driver.runtime.compute import partitioner_crashes
 from gtdella_jax.errors import SettingError, require_whole
 
 _CACHE_BYTES = 2**28
@@ -57,8 +56,6 @@ def provide_devices(where: Mapping[str, Any]) -> None:
     require_whole("devices", devices := where.get("devices", 1), 1, 256)
     if devices > 1:
         jax.config.update("jax_num_cpu_devices", devices)
-        if partitioner_crashes():
-            jax.config.update("jax_use_shardy_partitioner", False)
 
 
 def join_hosts(coordinator: str | None, hosts: int | None, host: int | None, devices: int) -> bool:

@@ -72,7 +72,7 @@ def _solved(model: Model, lesson: Lesson) -> Model:
 def _streamed(model: Model, lesson: Lesson) -> Model:
     """The model after equations 4 and 5 for each of the lesson's tasks."""
     rows, method = lesson.sound(model), model.method
-    size = 1 if len(rows) == 1 else model.compute.capacity(model.d)
+    size = model.compute.batch(model.compute.capacity(model.d), len(rows)) if rows[1:].size else 1
 
     def work(state: tuple, resumed: int) -> Iterator[tuple[int, tuple]]:
         library, terms, status = state
