@@ -97,7 +97,6 @@ def newcomer() -> Iterator[Row]:
     yield row(f"Fine-tuning an embedding in JAX, {steps} steps", theirs, agreement)
 
 
-@serial_blas()
 def training() -> Iterator[Row]:
     logs = as_logs(*drifting(30, 2000, 4))
     rows, key = padded_steps(list(logs.excerpt.values())), jax.random.key(0)
@@ -124,7 +123,7 @@ def training() -> Iterator[Row]:
 
         return jax.lax.scan(step, descent.init(start), batches)
 
-    with jax.enable_x64(False):
+    with jax.enable_x64(False), serial_blas():  # as in `fit`
         frame, start, batches = jax.jit(prepared)(rows)
         found = timed(lambda: train(frame, start, batches))
     row, first = versus("Training the network, 100 steps, float32", found), found.result[1][0]

@@ -1,28 +1,81 @@
 """Results as CSV."""
 
-import contextlib
 import csv
 import functools
-import io
 import itertools
-import operator
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import types
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import NamedTuple
+
+import numpy as np
 
 from gtdella_jax.driver.logs.names import printable
 from gtdella_jax.driver.runtime.atomic import replacing
+from gtdella_jax.driver.runtime.threads import in_order
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
+class Coded(NamedTuple):
+    """A column of few distinct cells, as each row's place among them."""
+
+    places: np.ndarray
+    cells: Sequence[object]
+
+
+# Some rows, column by column. In a column of floats, NaN is a blank.
+Block = Sequence[Coded | np.ndarray]
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> int:
     """Replace the file, or leave it as it was if a row cannot be made. Gives the number of rows."""
-    counter = itertools.count()
-    with replacing(path) as file, _as_text(file) as text:
-        write_rows(text, header, map(operator.itemgetter(0), zip(rows, counter, strict=False)))
-    return next(counter)
+    line, count = _liner(), 0
+    with replacing(path) as file:
+        file.write(line(header))
+        for row in rows:
+            file.write(line(row))
+            count += 1
+    return count
+
+
+def as_csv(header: Sequence[str], blocks: Iterable[Block]) -> Iterator[bytes]:
+    """The same text, for many rows: each distinct cell is written once, and floats in bulk."""
+    import orjson  # which writes a float's shortest digits ten times as fast as Python does
+
+    line = _liner()
+
+    def written(block: Block) -> bytes:
+        parts = []
+        for is_coded, columns in itertools.groupby(block, lambda x: isinstance(x, Coded)):
+            if is_coded:
+                for places, cells in columns:
+                    parts.append(_spread(places, [line([x, None])[:-2] for x in cells]))
+            else:
+                numbers = np.column_stack(list(columns))
+                text = orjson.dumps(
+                    np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY
+                )
+                text = text if np.isfinite(numbers).all() else text.replace(b"null", b"")
+                parts.append(text[2:-2].split(b"],["))
+        return b"\n".join([*map(b",".join, zip(*parts, strict=True)), b""])
+
+    yield line(header)
+    yield from in_order(written, blocks, 1)  # while the next block is being made
+
+
+def as_rows(block: Block) -> Iterator[tuple]:
+    """Its rows, with None for a blank."""
+    columns = (
+        _spread(*x) if isinstance(x, Coded) else np.where(np.isnan(x), np.array(None), x).tolist()
+        for x in block
+    )
+    return zip(*columns, strict=True)
+
+
+def _spread(places: np.ndarray, cells: Sequence[object]) -> list:
+    return np.array(cells, object)[places].tolist()
 
 
 def headings(path: Path) -> list[str]:
@@ -31,12 +84,12 @@ def headings(path: Path) -> list[str]:
         return file.readline(2**20).rstrip("\n").split(",")
 
 
-def write_rows(file: IO[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write CSV in which text stays text when a spreadsheet opens it."""
-    writer = csv.writer(file, lineterminator="\n")
+def _liner() -> Callable[[Sequence[object]], bytes]:
+    """From a row to its line, in which text stays text when a spreadsheet opens it."""
+    # A writer returns what its file's `write` does.
+    writer = csv.writer(types.SimpleNamespace(write=str.encode), lineterminator="\n")
     inert = functools.lru_cache(2**16)(_inert)  # ids and times come again and again
-    writer.writerow(map(inert, header))
-    writer.writerows([inert(x) if isinstance(x, str) else x for x in row] for row in rows)
+    return lambda row: writer.writerow([inert(x) if isinstance(x, str) else x for x in row])
 
 
 def _inert(cell: str) -> str:
@@ -44,12 +97,3 @@ def _inert(cell: str) -> str:
         return cell
     cell = printable(cell)
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-@contextlib.contextmanager
-def _as_text(file: IO[bytes]) -> Iterator[IO[str]]:
-    text = io.TextIOWrapper(file, "utf-8", newline="")
-    try:
-        yield text
-    finally:
-        text.detach()

@@ -1,7 +1,7 @@
 """Values for the states in a file, or for each task's latest."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ from gtdella_jax.driver.model.query import (
 )
 from gtdella_jax.driver.model.states import BESIDE, with_history
 from gtdella_jax.errors import LogsError, TaskError
+from gtdella_jax.uses.csv_output import Block, Coded
 from gtdella_jax.uses.read import matching
 
 if TYPE_CHECKING:
@@ -66,10 +67,10 @@ class _Table(NamedTuple):
 
 
 class Predictions:
-    """A row for each of the source's: its ids and time, its state, and the `RESULTS`.
+    """In blocks, a row for each of the source's: its ids and time, its state, and the `RESULTS`.
 
     The tasks are in the source's task columns, unless `task` gives one id for all. A result is
-    None where the state has a missing value, and the paper's method has no intervals.
+    blank where the state has a missing value, and the paper's method has no intervals.
 
     Attributes:
         header: The columns' names.
@@ -120,7 +121,7 @@ class Predictions:
         self.header = [*_apart(given, self.results), *self.results]
         self.missing, self.unseen = Missing(reading.get("missing")), 0
 
-    def __iter__(self) -> Iterator[tuple]:
+    def __iter__(self) -> Iterator[Block]:
         tables: Iterable[_Table] = map(self._table, self._sheets)
         reused, names = list[str](), dict[str, None]()
         if self._task is None and lives.endings(self._model):
@@ -137,7 +138,7 @@ class Predictions:
         for table in self._with_history(list(tables)) if self._model.history else tables:
             self.unseen += int(np.count_nonzero(self._model.strangeness(table.states)))
             names |= dict.fromkeys(table.owners.names)
-            yield from self._rows(table, table.owners.as_new(set(reused)))
+            yield self._block(table, table.owners.as_new(set(reused)))
         warn_of_ids(self._model, list(names), reused, self._allow_new)
         self.missing.report(0, strict=False)
         warn_of_strange(self.unseen)
@@ -187,23 +188,18 @@ class Predictions:
                 raise LogsError(error.at(sheet.where(error.row))) from None
         return found
 
-    def _rows(self, table: _Table, owners: Owners) -> Iterator[tuple]:
+    def _block(self, table: _Table, owners: Owners) -> Block:
         sheet, texts, given, states, (names, places) = table
-        values = np.full((len(sheet), len(self.results)), np.nan)
         for name, rows in owners.groups():
             try:
                 estimate_of(self._model, name, self._allow_new)
             except TaskError as error:
                 raise TaskError(f"{sheet.where(rows[0])}: {error}") from None
-        found = self._values(owners, states)
-        values[:, : len(found)] = np.transpose(found)
-        keys = [] if self._ids else [(places, names)]
-        keys += map(sheet.distinct, self._kept)
-        shown = [np.array(typed, object)[rows].tolist() for rows, typed in keys]
-        numbers = np.hstack([given, values])
-        for j, column in enumerate(np.where(np.isnan(numbers), np.array(None), numbers).T.tolist()):
-            shown.append([texts[j].get(x) for x in column] if j in texts else column)
-        return zip(*shown, strict=True)
+        found: list = [] if self._ids else [Coded(places, names)]
+        found += (Coded(*sheet.distinct(name)) for name in self._kept)
+        for j, column in enumerate(given.T):
+            found.append(coded(column, texts[j]) if j in texts else column)
+        return [*found, *self._values(owners, states)]
 
     def _checked(self, sheet: "Sheet", states: np.ndarray) -> checks.Checker:
         has_ids = all(map(sheet.has, sheet.keys(self._heading)))
@@ -234,12 +230,17 @@ class LatestValues:
         for line in lines if all(np.isnan(x.value) for x in lines) else ():
             predict(model, line.task)  # which says why
         when = written([line.time for line in lines])
-        self._rows = [
-            (line.task, time or None, *(None if np.isnan(x) else x for x in line[2:]))
-            for line, time in zip(lines, when, strict=True)
-        ]
+        places, times = np.arange(len(lines)), [x or None for x in when]
+        keys = Coded(places, [line.task for line in lines]), Coded(places, times)
+        self._block = [*keys, *np.array([line[2:] for line in lines], float).T]
         self.header = [*_apart([columns(model)[0], "time"], RESULTS), *RESULTS]
         self.missing, self.unseen = Missing(None), 0
 
-    def __iter__(self) -> Iterator[tuple]:
-        return iter(self._rows)
+    def __iter__(self) -> Iterator[Block]:
+        yield self._block
+
+
+def coded(column: np.ndarray, cells: Mapping[float, Any]) -> Coded:
+    """A column of numbers that stand for these cells. Any other is blank."""
+    codes, places = np.unique(column, return_inverse=True)
+    return Coded(places, [cells.get(x) for x in codes.tolist()])

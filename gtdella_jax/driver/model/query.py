@@ -3,7 +3,7 @@
 import difflib
 import numbers
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -195,7 +195,8 @@ def intervals(
     estimates = [estimate_of(model, name, allow_new) for name in owners.names]
     require_prior(model, "gives no intervals")
     values, of_value, of_return = np.zeros((3, len(states)))
-    for run in runs(np.argsort(owners.places, kind="stable"), ROWS_A_CALL):
+
+    def fill(run: np.ndarray) -> None:
         asked = completed(model, owners.names, owners.places[run], states[run])
         drawn, spreads = in_runs(_with_spread, model.features, asked.reshape(-1, model.obs_dim))
         drawn = drawn.reshape(*asked.shape[:2], model.d)
@@ -221,6 +222,8 @@ def intervals(
             values[rows] = phi @ found.theta
             of_value[rows] = variance
             of_return[rows] = variance + noise
+
+    _each(model, fill, list(runs(np.argsort(owners.places, kind="stable"), ROWS_A_CALL)))
     return around(model, values, of_value, level), around(model, values, of_return, level)
 
 
@@ -444,9 +447,13 @@ def values_at(model: Model, tasks: str | Owners, states: np.ndarray, allow_new: 
         drawn = [in_runs(_values, shared, x, index[run]) for x in asked]
         return model.possible(_blanked(_over_draws(drawn), states[run]))
 
-    # A user's function may not bear being called from several threads.
+    return np.concatenate(_each(model, call, range(0, len(states) or 1, ROWS_A_CALL)))
+
+
+def _each(model: Model, function: Callable, jobs: Sequence) -> list:
+    """Side by side, unless they call a user's policy, which may not bear several threads."""
     each: Any = map if model.target else model.compute.run
-    return np.concatenate(list(each(call, range(0, len(states) or 1, ROWS_A_CALL))))
+    return list(each(function, jobs))
 
 
 def _thetas(model: Model, names: Sequence[str], allow_new: bool) -> np.ndarray:

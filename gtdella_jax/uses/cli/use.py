@@ -15,7 +15,7 @@ from gtdella_jax.uses.cli import inputs, options
 from gtdella_jax.uses.cli.declared import Given, options_of
 from gtdella_jax.uses.cli.overview import counted, show_dropped
 from gtdella_jax.uses.cli.terminal import Watching, answer, complain, say, show_json, working
-from gtdella_jax.uses.csv_output import write_csv, write_rows
+from gtdella_jax.uses.csv_output import as_csv, as_rows
 
 
 def predict(
@@ -67,18 +67,18 @@ def deliver(
         options.require_table(out, last=found.results)
         if states and out.exists() and out.samefile(states):
             raise SettingError(f"{out} is the file of states, so it will not be replaced")
-        with working("Predicting"):
-            write_csv(out, found.header, found)
+        with working("Predicting"), replacing(out) as file:
+            file.writelines(as_csv(found.header, found))
         answer(json, f"Wrote {out}", out=out, missing=found.missing.counts, unseen=found.unseen)
     elif json:
         show_json(
             columns=found.header,
-            rows=list(found),
+            rows=[row for block in found for row in as_rows(block)],
             missing=found.missing.counts,
             unseen=found.unseen,
         )
     else:
-        write_rows(sys.stdout, found.header, list(found))
+        sys.stdout.write(b"".join(as_csv(found.header, found)).decode())
     if found.missing.counts:
         complain(
             "warning",

@@ -5,7 +5,6 @@ For one-hot features that is the plain count.
 """
 
 import weakref
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -22,7 +21,7 @@ from gtdella_jax.driver.model.query import Owners, estimate_of, warn_of_strange
 from gtdella_jax.driver.model.target import spelled
 from gtdella_jax.driver.runtime.batching import in_runs, runs
 from gtdella_jax.errors import InputError, LogsError, SettingError
-from gtdella_jax.uses.predictions import Predictions
+from gtdella_jax.uses.predictions import Predictions, coded
 
 # An action is rare at a state if it was tried under this share as often as the favourite there.
 _RARE = 0.25
@@ -66,7 +65,7 @@ def act(
 
 
 class Actions(Predictions):
-    """The best action at each state in a file, or None where the state has a missing value."""
+    """The best action at each state in a file, or a blank where the state has a missing value."""
 
     results = ("best_action",)
 
@@ -79,12 +78,9 @@ class Actions(Predictions):
             for name, rows in tasks.groups():
                 if len(rows := rows[whole[rows]]):
                     found[rows] = greedy(self._model, name, states[rows], self._allow_new)
-        return (found,)
-
-    def __iter__(self) -> Iterator[tuple]:
         actions = known_actions(self._model)
         shown = dict(zip(actions.tolist(), _as_logged(actions, actions).tolist(), strict=True))
-        return ((*row[:-1], shown.get(row[-1])) for row in super().__iter__())
+        return (coded(found, shown),)
 
 
 def _as_logged(found: np.ndarray, actions: np.ndarray) -> np.ndarray:
