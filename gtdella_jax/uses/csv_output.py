@@ -13,9 +13,10 @@ import numpy as np
 
 from gtdella_jax.driver.logs.names import printable
 from gtdella_jax.driver.runtime.atomic import replacing
-from gtdella_jax.driver.runtime.threads import in_order
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+# The text of this many rows stays in the processor's cache.
+_ROWS_AT_ONCE = 2**11
 
 
 class Coded(NamedTuple):
@@ -42,40 +43,41 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
 def as_csv(header: Sequence[str], blocks: Iterable[Block]) -> Iterator[bytes]:
     """The same text, for many rows: each distinct cell is written once, and floats in bulk."""
-    import orjson  # which writes a float's shortest digits ten times as fast as Python does
-
     line = _liner()
-
-    def written(block: Block) -> bytes:
-        parts = []
+    yield line(header)
+    for block in blocks:
+        parts: list[np.ndarray] = []
         for is_coded, columns in itertools.groupby(block, lambda x: isinstance(x, Coded)):
             if is_coded:
-                for places, cells in columns:
-                    parts.append(_spread(places, [line([x, None])[:-2] for x in cells]))
+                parts += (_spread(i, [line([x, None])[:-2] for x in own]) for i, own in columns)
             else:
-                numbers = np.column_stack(list(columns))
-                text = orjson.dumps(
-                    np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY
-                )
-                text = text if np.isfinite(numbers).all() else text.replace(b"null", b"")
-                parts.append(text[2:-2].split(b"],["))
-        return b"\n".join([*map(b",".join, zip(*parts, strict=True)), b""])
+                parts.append(np.ascontiguousarray(np.column_stack(list(columns))))
+        for first in range(0, len(parts[0]), _ROWS_AT_ONCE):
+            texts = (_texts(x[first : first + _ROWS_AT_ONCE]) for x in parts)
+            yield b"\n".join([*map(b",".join, zip(*texts, strict=True)), b""])
 
-    yield line(header)
-    yield from in_order(written, blocks, 1)  # while the next block is being made
+
+def _texts(part: np.ndarray) -> list[bytes]:
+    """Each row's cells. orjson finds a float's shortest digits ten times as fast as Python."""
+    import orjson
+
+    if part.dtype == object:
+        return part.tolist()
+    text = orjson.dumps(part, option=orjson.OPT_SERIALIZE_NUMPY)
+    return (text if np.isfinite(part).all() else text.replace(b"null", b""))[2:-2].split(b"],[")
 
 
 def as_rows(block: Block) -> Iterator[tuple]:
     """Its rows, with None for a blank."""
     columns = (
-        _spread(*x) if isinstance(x, Coded) else np.where(np.isnan(x), np.array(None), x).tolist()
+        _spread(*x) if isinstance(x, Coded) else np.where(np.isnan(x), np.array(None), x)
         for x in block
     )
-    return zip(*columns, strict=True)
+    return zip(*(x.tolist() for x in columns), strict=True)
 
 
-def _spread(places: np.ndarray, cells: Sequence[object]) -> list:
-    return np.array(cells, object)[places].tolist()
+def _spread(places: np.ndarray, cells: Sequence[object]) -> np.ndarray:
+    return np.array(cells, object)[places]
 
 
 def headings(path: Path) -> list[str]:

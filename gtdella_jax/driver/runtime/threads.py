@@ -6,7 +6,7 @@ import functools
 import importlib
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -23,7 +23,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_order(function: Callable[[J], T], jobs: Iterable[J], threads: int) -> Iterator[T]:
+def in_order(function: Callable[[J], T], jobs: Sequence[J], threads: int) -> Iterator[T]:
     """Each job's result, with only a few computed ahead."""
     started: collections.deque[Future[T]] = collections.deque()
     with serial_blas(), ThreadPoolExecutor(threads) as pool:
