@@ -160,10 +160,14 @@ def drift(tape: Tape, errors: Array, level: Array, frame: Network, hosts: Hosts)
         return sums[..., :-1] / nonzero(sums[..., -1:]), sums[..., -1:] > 0
 
     fine, filled = means(columns, _STRETCHES * ages // nonzero(lengths)[tape.owner], _STRETCHES)
-    found = jnp.bool_(False)
-    for count in (_STRETCHES, _STRETCHES // 2, _STRETCHES // 4):
+    begins = (tape.real & ~jnp.roll(tape.real, 1)).astype(jnp.int32)
+    found, episodes = jnp.bool_(False), jax.ops.segment_sum(begins, tape.owner, len(lengths))
+    for count in (_STRETCHES, _STRETCHES // 2, fewest := _STRETCHES // 4):
         own = fine.reshape(len(lengths), count, -1, fine.shape[-1]).mean(2)
         varies = filled.all(1) & (own.var(1) > 1e-8)
+        # Linear values' errors also persist along an episode's own course, as when a pendulum dies
+        # down. So in a task that restarts, they count over stretches as long as its episodes.
+        varies = varies.at[:, -1].min((episodes == 1) | (count <= jnp.maximum(episodes, fewest)))
         persistence = 1 - (jnp.diff(own, axis=1) ** 2).mean(1) / nonzero(2 * own.var(1, ddof=1))
         own = (
             varies[:, None]

@@ -160,9 +160,9 @@ class _Fixed(float):
     """A number that is the same in every cell, and so is not traced."""
 
 
-def few(count: int) -> np.ndarray:
-    """The places of up to nine of this many checkpoints."""
-    return np.unique(np.linspace(0, count - 1, 9).round().astype(int))
+def few(count: int, most: int = 9) -> np.ndarray:
+    """The places of a few of this many checkpoints, with the first and the last."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int))
 
 
 def _learn(learn: Any, fixed: tuple, shared: tuple, cell: tuple) -> Any:

@@ -18,6 +18,7 @@ from matplotlib.lines import Line2D
 from gtdella_jax.driver.logs.names import printable
 from gtdella_jax.driver.runtime.atomic import replacing
 from gtdella_jax.uses.bench import grids
+from gtdella_jax.uses.bench.cells import few
 from gtdella_jax.uses.bench.results import OVERALL, Outcome, Results, bootstrap
 from gtdella_jax.uses.bench.tables import ERRORS, HEADINGS, measures
 
@@ -37,12 +38,13 @@ def curves(results: Results) -> Figure:
     across = "Arrivals of tasks" if study.sequences else "Transitions from the new task"
     figure, panels = _panels(results, across)
     for axes, outcome in panels:
-        runs, kept = outcome.runs, np.s_[:: -(-len(outcome.counts) // _POINTS)]
-        counts, scores = outcome.counts[kept], runs.metric(study.metric)[:, 0, kept]
+        runs, kept = outcome.runs, few(len(outcome.counts), _POINTS)
+        counts, scores = np.array(outcome.counts)[kept], runs.metric(study.metric)[:, 0, kept]
         band = np.transpose([bootstrap(x[None], lambda x: x.mean(-1)) for x in scores.T])
         line(axes, counts, band, "", *_style(results, outcome.method))
         _mark(axes, counts, band[0], runs.diverged[:, 0, kept].any(0))
-        if study.metric == "error" and (noise := runs.noise.mean()) > 0:
+        # Noise far below every curve would only squash them, and the tables have it.
+        if study.metric == "error" and (noise := runs.noise.mean()) > band.min() / 5:
             axes.axhline(noise, color="#555555", ls=":", lw=1, label="noise in the true values")
         if study.evenly:
             axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))

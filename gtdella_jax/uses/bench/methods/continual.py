@@ -113,13 +113,13 @@ def _method(heads: bool = False, replay: bool = False, **grid: list) -> Method:
 
 _jitted_values = jax.jit(_values)
 _GRID: dict[str, list] = {
-    "steps": [50.0, 300.0, 1800.0],
-    "step_size": [0.001, 0.005, 0.025],
-    "tuning_step_size": [0.003, 0.019, 0.12],
+    "steps": [100.0, 500.0, 2500.0],
+    "step_size": [0.0005, 0.003, 0.02],
+    "tuning_step_size": [0.019, 0.12, 0.6],
 }
 METHODS = {
     "finetune": _method(),
     "replay": _method(replay=True),
-    "ewc": _method(strength=[1.0, 30.0, 1000.0]),
-    "heads": _method(heads=True, replay=True, tuning_step_size=[0.0005, 0.003, 0.019]),
+    "ewc": _method(strength=[0.03, 1.0, 30.0]),
+    "heads": _method(heads=True, replay=True, tuning_step_size=[0.003, 0.019, 0.12]),
 }
