@@ -113,7 +113,6 @@ def training() -> Iterator[Row]:
         frame = dataclasses.replace(frame, rates=jnp.ones(2))
         return frame, weights.start(frame, key), jax.vmap(batch)(jax.random.split(key, 100))
 
-    @compiled
     def train(frame: gj.features.Network, start: dict, batches: core.Batch) -> tuple:
         def step(now: descent.Descent, batch: core.Batch) -> tuple:
             loss, slopes = jax.value_and_grad(
@@ -125,7 +124,11 @@ def training() -> Iterator[Row]:
 
     with jax.enable_x64(False), serial_blas():  # as in `fit`
         frame, start, batches = jax.jit(prepared)(rows)
-        found = timed(lambda: train(frame, start, batches))
+        found = timed(functools.partial(compiled(train), frame, start, batches))
+        starts = jax.vmap(weights.start, (None, 0))(frame, jax.random.split(key, 16))
+        seeds = timed(
+            functools.partial(gj.batched(lambda x: train(frame, x, batches)[1]), starts), 2
+        )
     row, first = versus("Training the network, 100 steps, float32", found), found.result[1][0]
     if installed("torch"):
         import torch
@@ -136,6 +139,13 @@ def training() -> Iterator[Row]:
         tensors = [jax.tree.map(torch.tensor, take(batches, i)) for i in range(100)]
         theirs = timed(lambda: list(map(Trainer(start).step, tensors)))
         yield row("PyTorch, eager", theirs, f"first losses {gap(first, theirs.result[0])}")
+        starts = jax.device_get(starts)
+        theirs = timed(
+            lambda: [list(map(Trainer(take(starts, i)).step, tensors)) for i in range(16)], 1
+        )
+        agreement = f"first losses {gap(seeds.result[:, 0], np.array(theirs.result)[:, 0])}"
+        row = versus("The same for 16 seeds, through `gj.batched`", seeds)
+        yield row("PyTorch, one after another", theirs, agreement)
 
 
 def predict(features: str) -> Iterator[Row]:

@@ -77,33 +77,45 @@ def poles(seed: int) -> dict[str, float]:
 
 
 def suggest(seed: int) -> dict[str, float]:
-    """Errors on all of 120 tasks of 8 kinds, of which 6 are rare, after some are logged well."""
+    """The error on all of 120 tasks after some are logged well, over that in a shuffled order."""
     rng = np.random.default_rng(seed)
-    kinds = np.r_[np.arange(96) % 2, 2 + np.arange(24) % 6]
-    centres = rng.normal(size=(8, families.D))
-    family = families.with_weights(rng, centres[kinds] + 0.1 * rng.normal(size=(120, families.D)))
+    kinds, centres = (
+        np.r_[np.arange(96) % 2, 2 + np.arange(24) % 6],
+        rng.normal(size=(8, families.D)),
+    )
+    tried = {
+        "8 kinds": families.with_weights(
+            rng, centres[kinds] + rng.normal(0, 0.1, (120, families.D))
+        ),
+        **{x: families.SCENARIOS[x].make(rng, 120) for x in ("sparse", "graded", "machines")},
+    }
+    return {f"{name}, {k}": x for name in tried for k, x in _suggested(rng, tried[name]).items()}
+
+
+def _suggested(rng: np.random.Generator, family: families.Family) -> dict[str, float]:
     every, first = np.arange(120), np.arange(6)
     brief, ample = (family.draw(rng, every, n, walk=False) for n in (20, 1000))
 
     def logs(tasks: np.ndarray) -> gj.Logs:
         return family.logs(tasks, {name: column[tasks] for name, column in ample.items()})
 
-    def glimpsed(model: gj.Model) -> gj.Model:
+    def fitted(tasks: list[int]) -> gj.Model:
+        model = gj.fit(logs(np.r_[first, tasks].astype(int)), "identity")
         return gj.adapt(model, family.logs(every, brief))
 
     def error(tasks: list[int]) -> float:
-        model = glimpsed(gj.fit(logs(np.r_[first, tasks]), "identity"))
-        gaps = np.matvec(family.probes, gj.parameters(model, every).theta - family.theta)
+        gaps = np.matvec(family.probes, gj.parameters(fitted(tasks), every).theta - family.theta)
         return float(np.sqrt(np.mean(gaps**2)))
 
-    chosen = [int(x.task) for x in gj.suggest(glimpsed(gj.fit(logs(first), "identity")), n=20)]
-    shuffled, found = rng.permutation(every[6:]), {}
-    for n in (5, 10, 20):
-        found[f"{n} suggested over {2 * n} at random"] = error(chosen[:n]) / error(
-            shuffled[: 2 * n]
-        )
-        found[f"{n} suggested over {n} at random"] = error(chosen[:n]) / error(shuffled[:n])
-    return found | {"rare kinds among the first 10": len(set(kinds[chosen[:10]]) - {0, 1})}
+    chosen, shuffled = list[int](), rng.permutation(every[6:])
+    while len(chosen) < 30:
+        left = np.setdiff1d(every[6:], chosen).tolist()
+        chosen += [int(x.task) for x in gj.suggest(fitted(chosen), left, 2)]
+    return {
+        f"{n} suggested over {3 * n // 2} shuffled": error(chosen[:n])
+        / error(shuffled[: 3 * n // 2])
+        for n in (10, 20, 30)
+    }
 
 
 def alarms(seed: int) -> dict[str, float]:

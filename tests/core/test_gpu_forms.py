@@ -13,15 +13,18 @@ import gtdella_jax as gj
 from benchmarks.counting import as_on_a_gpu
 from gtdella_jax import compare, td  # which loads every module that is to be patched
 from gtdella_jax.core import lapack
+from gtdella_jax.driver.learn.training import padded_steps
 from tests.reference import random_rows, related_logs
 
 
 def results():
-    """Through batched tasks, a batched scan, and the bench's batched cells."""
+    """Through batched tasks, padding on the device, a batched scan, and the bench's batched cells."""
     rng, found = np.random.default_rng(0), []
     old, new = related_logs(rng, range(20), noise=0.5), related_logs(rng, range(20, 25), n=8)
     for method in ("shrinkage", "paper"):
         found.append(gj.parameters(gj.adapt(gj.fit(old, "identity", method=method), new)).theta)
+    found += jax.tree.leaves(padded_steps(list(new.excerpt.values()))[:2])
+    found.append(gj.batched(jax.numpy.cumsum)(np.arange(6.0).reshape(3, 2)))
     rows = jax.vmap(td.transitions)(
         *map(np.stack, zip(*[random_rows(rng, 9) for _ in range(6)], strict=True))
     )

@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gtdella_jax as gj
 from gtdella_jax import network as core
+from gtdella_jax.core.network import framing
+from gtdella_jax.core.network.tape import laid_out
 from gtdella_jax.driver.learn.growth import chosen
 from gtdella_jax.driver.model.memory import Growth
 from gtdella_jax.envs import finite
@@ -43,6 +45,21 @@ def rows():
 @pytest.fixture
 def model(brief, rows):
     return gj.fit(gj.from_arrays(**rows), "network")
+
+
+def test_errors_that_follow_each_episodes_course_are_not_drift():
+    rng, (task, step) = np.random.default_rng(0), np.divmod(np.arange(12 * 500), 500)
+    obs, ones = rng.normal(size=(len(task), 1)), np.ones(len(task))
+    after = np.where(((step % 200 == 199) | (step == 499))[:, None], 9.0, np.roll(obs, -1, 0))
+
+    @jax.jit
+    def found(errors):
+        tape = laid_out(gj.Steps(obs, errors, after, 0.9 * ones, ones, ones > 0), task, 12, 6100)
+        level, frame = tape.reward[-1], framing.blank([None])
+        return framing.drift(tape, tape.reward, level, frame, framing.Hosts()).found
+
+    assert not found(step % 200 / 200)
+    assert found(step / 500)
 
 
 def test_the_seed_decides_the_model_and_the_file_keeps_it_without_any_row(model, rows):

@@ -40,6 +40,18 @@ def test_a_float32_jit_over_the_features_leaves_the_model_usable():
     assert_array_equal(found, gj.predict(gj.adapt(fresh, logs), 0, states))
 
 
+def test_batched_runs_are_those_of_a_loop_and_keep_their_keys():
+    def run(key, size):
+        return {"key": key, "draw": size * jax.random.normal(key, (2,))}
+
+    keys, sizes = jax.random.split(jax.random.key(0), 11), np.arange(11.0)
+    found = gj.batched(run)(keys, sizes)
+    assert_allclose(found["draw"], [run(*x)["draw"] for x in zip(keys, sizes, strict=True)], 1e-6)
+    assert (found["key"] == keys).all()
+    with pytest.raises(gj.SettingError, match="same length"):
+        gj.batched(run)(keys, sizes[1:])
+
+
 def test_a_batch_is_refused_where_one_row_is_expected():
     rows, zeros = td.transitions(jnp.eye(3), 1.0, jnp.eye(3), 0.5), jnp.zeros(3)
     for step in (
@@ -65,3 +77,13 @@ def test_traces_follow_the_states_where_follows_is_left_out(name):
     assert_allclose(found.theta, expected.theta)
     assert not np.allclose(found.theta, plain.theta)
     assert_trees_close(*(td.with_traces(x, 0.8)[0].trace for x in (left_out, stated)))
+
+
+@pytest.mark.experiment
+@pytest.mark.long
+def test_the_example_learns_on_the_device():
+    example = Path(__file__).parents[2] / "examples" / "on_device.py"
+    out = subprocess.run([sys.executable, example], check=True, capture_output=True, text=True)
+    errors = [float(line.split()[-1]) for line in out.stdout.splitlines()[1:]]
+    assert len(errors) == 4
+    assert max(errors) < 1  # of values near 7

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from gtdella_jax.core.numerics import map_present, on_cpu, take
 from gtdella_jax.driver.runtime.batching import assign, joined, padded, runs
 from gtdella_jax.driver.runtime.compiling import compiled, unshared
-from gtdella_jax.driver.runtime.threads import cores, in_order
+from gtdella_jax.driver.runtime.threads import cores, in_order, serial_blas
 from gtdella_jax.errors import SettingError, require_whole
 
 J = TypeVar("J")
@@ -148,7 +148,7 @@ def batched(
             found = mapped(None, take(given, np.resize(run, size)), np.arange(size) < len(run))
             return take(jax.device_get(found), np.s_[: len(run)])
 
-        with compute.scope():
+        with compute.scope(), serial_blas():
             return joined(compute.run(some, list(runs(np.arange(count), size))))
 
     return call

@@ -1,5 +1,6 @@
 """Writing a study's results into its folder."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -68,14 +69,18 @@ def _rows(
 ) -> Iterator[tuple]:
     counts = outcome.counts
     settings = [grids.brief(x, outcome.grid) for x in grids.settings(outcome.grid)]
-    for (seed, i, n), diverged in np.ndenumerate(runs.diverged):
+    # Every step of every setting would make a huge file that nobody reads.
+    kept = (
+        few(len(counts)) if outcome.study.every and runs is outcome.tuning else range(len(counts))
+    )
+    for seed, i, n in itertools.product(range(len(seeds)), range(len(places)), kept):
         which = settings[places[i]], places[i] == outcome.best, seeds[seed], counts[n]
         yield (
             outcome.domain,
             outcome.method,
             *which,
             *_blanked(runs.scores[seed, i, n]),
-            int(diverged),
+            int(runs.diverged[seed, i, n]),
         )
 
 

@@ -150,7 +150,7 @@ class Line(NamedTuple):
 
 
 class Rival(NamedTuple):
-    """A method's area over that of the best of the others on a domain."""
+    """A method's area of the study's metric, over that of the best of the others on a domain."""
 
     domain: str
     rival: str
@@ -196,7 +196,7 @@ class Results:
         """How a method does on each domain, with the seeds paired."""
         found = []
         for domain in self.study.cases:
-            areas = {x.method: x.measures()[1] for x in self.outcomes if x.domain == domain}
+            areas = {x.method: x.measures()[-1] for x in self.outcomes if x.domain == domain}
             own = areas.pop(method)
             if areas:
                 rival = min(areas, key=lambda name: areas[name].mean())

@@ -82,8 +82,8 @@ def tables(results: Results) -> list[Table]:
         found.append(table(caption, columns, lambda x: shown(x, form="#.3g")))
     if rivals := results.rivals(results.subject):
         caption = (
-            f"The area of {results.subject} over that of the best other method. A tie's interval "
-            f"holds 1."
+            f"The {'area' if study.metric == 'error' else f'mean {study.metric}'} of "
+            f"{results.subject} over that of the best other method. A tie's interval holds 1."
         )
         rows = [
             [x.domain, x.rival, shown(x.ratio), x.verdict if study.seeds[1:] else ""]
