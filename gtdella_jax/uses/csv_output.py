@@ -47,11 +47,12 @@ def as_csv(header: Sequence[str], blocks: Iterable[Block]) -> Iterator[bytes]:
     yield line(header)
     for block in blocks:
         parts: list[np.ndarray] = []
-        for is_coded, columns in itertools.groupby(block, lambda x: isinstance(x, Coded)):
+        for is_coded, group in itertools.groupby(block, lambda x: isinstance(x, Coded)):
+            columns: list = list(group)
             if is_coded:
                 parts += (_spread(i, [line([x, None])[:-2] for x in own]) for i, own in columns)
             else:
-                parts.append(np.ascontiguousarray(np.column_stack(list(columns))))
+                parts.append(np.ascontiguousarray(np.column_stack(columns)))
         for first in range(0, len(parts[0]), _ROWS_AT_ONCE):
             texts = (_texts(x[first : first + _ROWS_AT_ONCE]) for x in parts)
             yield b"\n".join([*map(b",".join, zip(*texts, strict=True)), b""])

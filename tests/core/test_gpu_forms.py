@@ -18,7 +18,7 @@ from tests.reference import random_rows, related_logs
 
 
 def results():
-    """Through batched tasks, padding on the device, a batched scan, and the bench's batched cells."""
+    """Through batched tasks, runs, scans and cells, and padding that is made on the device."""
     rng, found = np.random.default_rng(0), []
     old, new = related_logs(rng, range(20), noise=0.5), related_logs(rng, range(20, 25), n=8)
     for method in ("shrinkage", "paper"):

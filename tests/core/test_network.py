@@ -54,7 +54,8 @@ def test_errors_that_follow_each_episodes_course_are_not_drift():
 
     @jax.jit
     def found(errors):
-        tape = laid_out(gj.Steps(obs, errors, after, 0.9 * ones, ones, ones > 0), task, 12, 6100)
+        rows = gj.Steps(obs, errors, after, 0.9 * ones, ones, ones > 0), task
+        tape = laid_out(*jax.tree.map(jax.numpy.asarray, rows), 12, 6100)
         level, frame = tape.reward[-1], framing.blank([None])
         return framing.drift(tape, tape.reward, level, frame, framing.Hosts()).found
 

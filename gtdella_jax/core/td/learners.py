@@ -125,7 +125,7 @@ class Learner:
         trace, new = row.ratio * row.phi, None
         if old is not None:
             # A state is known by as many of its numbers as there are weights.
-            here, after = (jnp.resize(x, len(aux)).astype(aux.dtype) for x in states)
+            here, after = (jnp.resize(x, aux.shape).astype(aux.dtype) for x in states)
             follows = starts_from(here, old.awaited) if row.follows is None else row.follows
             decay = self.trace_decay
             follow_on = 1 + jnp.where(follows & self.emphatic, old.follow_on, 0)

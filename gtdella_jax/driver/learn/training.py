@@ -128,9 +128,10 @@ def padded_steps(tasks: Sequence[Rows]) -> tuple[Steps, np.ndarray, np.ndarray]:
 
     columns = (whole([getattr(own, name) for own in tasks]) for name in Steps._fields[:-1])
     owner = whole([np.repeat(np.arange(len(tasks), dtype=np.int32), counts)])
-    found = Steps(*columns, np.arange(sent) < sum(counts)), owner  # type: ignore[call-arg]
-    found = found if sent == rows else _on_device(found, np.zeros((rows, 0)))
-    return *found, np.zeros((slots, size, 0))
+    steps = Steps(*columns, np.arange(sent) < sum(counts))  # type: ignore[call-arg]
+    if sent < rows:
+        steps, owner = _on_device((steps, owner), np.zeros((rows, 0)))
+    return steps, owner, np.zeros((slots, size, 0))
 
 
 def _lengthened(library: Any, rows: int, column: Any) -> Any:

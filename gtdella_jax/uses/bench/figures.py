@@ -162,7 +162,7 @@ def _panels(results: Results, across: str) -> tuple[Figure, Iterator[tuple[Axes,
 
 def _finished(figure: Figure, results: Results) -> Figure:
     """With a legend of the methods, and of any marks."""
-    names, marks = _short(results.study.methods), {}
+    names, marks = _short(results.study.methods), dict[str, Any]()
     for axes in figure.axes:
         tidy(axes)
         marks |= {label: x for x, label in zip(*axes.get_legend_handles_labels(), strict=True)}

@@ -159,7 +159,8 @@ class Sampled(_InJax):
             flipped = jax.random.bernoulli(
                 jax.random.fold_in(family, _PATH), shape=parameters.shape
             )
-            parameters = across(*jnp.array(source.parameters, float), flipped, along)
+            low, high = jnp.array(source.parameters, float)
+            parameters = across(low, high, flipped, along)
         runs = jax.vmap(lambda key: source.sample(key, parameters, _RUN_ROWS))(
             jax.random.split(fresh, _RUNS)
         )
