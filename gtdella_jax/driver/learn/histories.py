@@ -15,7 +15,7 @@ from gtdella_jax.driver.logs.spool import Spool
 from gtdella_jax.driver.logs.steps import concatenate, pick
 from gtdella_jax.driver.logs.times import DAY
 from gtdella_jax.driver.logs.timing import Clock
-from gtdella_jax.driver.model.history import End, History, Moments
+from gtdella_jax.driver.model.history import End, History, Readings
 from gtdella_jax.driver.runtime import hosts
 from gtdella_jax.errors import LogsError, SettingError
 
@@ -160,7 +160,7 @@ def _run(
     ended = np.append(end is None or end.ended, rows.terminated[:-1])
     fresh = np.zeros(size, bool)
     fresh[places] = broken | ended | (np.diff(time, prepend=end.since if end else np.nan) <= 0)
-    states, trace, count = history.followed(end, Moments(obs, earned, times, fresh))
+    states, trace, count = history.followed(end, Readings(obs, earned, times, fresh))
 
     latest = states[places[-1] if paired else after[-1]].copy()
     awaited = obs[-1] + (np.nan if rows.terminated[-1] else 0)
@@ -183,7 +183,9 @@ def with_pasts(clocks: Mapping[str, Clock], history: History, ends: Mapping[str,
         if end and time <= end.since:
             return end.state
         ended = end is not None and end.ended
-        return history.followed(end, Moments(obs, *np.array([[np.nan], [time], [ended]]))).states[0]
+        return history.followed(end, Readings(obs, *np.array([[np.nan], [time], [ended]]))).states[
+            0
+        ]
 
     return {
         name: clock._replace(

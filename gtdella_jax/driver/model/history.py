@@ -17,7 +17,7 @@ from gtdella_jax.driver.runtime.compiling import compiled_over_rows
 _ROWS_A_CALL = 512
 
 
-class Moments(NamedTuple):
+class Readings(NamedTuple):
     """One task's rows in order.
 
     Attributes:
@@ -153,7 +153,7 @@ class History:
             return False
         return time == end.time or ((obs == end.obs).all() and not time - end.since > self.longest)
 
-    def followed(self, end: End | None, rows: Moments) -> Followed:
+    def followed(self, end: End | None, rows: Readings) -> Followed:
         """Go on from a task's end, or else from nothing, through these rows."""
         trace, count = (end.trace, end.rows) if end else (self.blank, 0)
         known = self.awaits(end, rows.obs[0], rows.time[0])

@@ -11,7 +11,7 @@ from gtdella_jax.core.history import CYCLES, SPANS
 from gtdella_jax.driver.logs import checks, times
 from gtdella_jax.driver.logs.names import key
 from gtdella_jax.driver.logs.roles import listed
-from gtdella_jax.driver.model.history import Moments
+from gtdella_jax.driver.model.history import Readings
 from gtdella_jax.driver.model.model import Model
 from gtdella_jax.errors import LogsError, Notice, TaskError
 
@@ -90,7 +90,7 @@ def with_history(
             end, counts[name] = None, len(own)
         fresh = np.diff(episodes[whole], prepend=episodes[whole][0]) != 0
         earned = np.where(follows, np.roll(reward[rows], 1), np.nan)[whole]
-        found[own] = history.followed(end, Moments(states[own], earned, time[own], fresh)).states
+        found[own] = history.followed(end, Readings(states[own], earned, time[own], fresh)).states
     _warn_of_short(model, counts)
     return found
 
