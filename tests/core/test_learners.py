@@ -1,5 +1,7 @@
 """One contract for every learner, then what sets them apart."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -133,6 +135,33 @@ def test_a_linear_value_function_of_any_pytree_and_shape_is_the_linear_learner()
     found = learner.run(learner.init({"a": jnp.zeros(2), "b": jnp.zeros(2)}), steps).theta
     rows = steps.transitions(states[:-1].reshape(20, 4), states[1:].reshape(20, 4))
     assert_allclose(np.r_[found["a"], found["b"]], final(td.learners.tdrc(0.05, None, 0.7), rows))
+
+
+def test_states_may_be_any_pytree_and_are_told_apart_by_all_their_numbers():
+    rng = np.random.default_rng(0)
+    obs, after = (
+        {"blank": np.zeros((30, 9)), "cell": rng.integers(2, size=30) + 2 * i} for i in (0, 1)
+    )
+    steps = td.Steps(obs, rng.normal(size=30), after, 0.9)
+    found, expected = (
+        (x := td.learners.td(0.1, decay, value=lambda w, x: w[x["cell"]])).run(
+            x.init(np.arange(4)), steps
+        )
+        for decay in (0.9, 0)
+    )
+    assert_allclose(found.theta, expected.theta)  # for no row continues another
+    assert not np.allclose(found.theta, np.arange(4))
+
+
+def test_lambda_is_the_learners_own_wherever_the_state_came_from():
+    rows, plain, traced = episodes(), td.learners.tdc(0.02), td.learners.tdc(0.02, None, 0.8)
+    start, run = plain.init(jnp.zeros(4)), jax.jit(lambda learner, *x: learner.run(*x).theta)
+    assert_allclose(
+        run(dataclasses.replace(plain, trace_decay=0.8), start, rows), final(traced, rows)
+    )
+    batches = jax.tree.map(lambda x: x.reshape(10, 3, *x.shape[1:]), rows)
+    assert_allclose(run(plain, start, batches), final(plain, batches))
+    assert np.isnan(run(traced, start, batches)).all()  # which needed `envs`
 
 
 def test_tdrc_trains_a_network_on_a_vector_of_environments():

@@ -48,7 +48,7 @@ def arrivals(sequence, domain=LEVELS):
         return np.zeros(len(task.asked))
 
     gj.compare(domain, Method(values, learn), sequences=sequence, **SIZES)
-    return np.array(given[:-4]), np.array(asked[:-4]).reshape(-1, 4, 3)
+    return np.array(given[: len(given) // 2]), np.array(asked[:-4]).reshape(-1, 4, 3)
 
 
 def test_each_sequence_has_its_order_and_no_rows_come_early():
@@ -86,6 +86,37 @@ def test_the_matrix_and_the_transfers_follow_their_definitions(monkeypatch):
     assert [x.domain for x in more.outcomes] == ["family/shuffled", "family/ordered"]
     with pytest.raises(gj.SettingError, match="protocol was in sequence"):
         gj.compare(LEVELS, {"mine": Latest}, out="folder", seeds=1)
+
+
+def test_a_learner_may_keep_a_key_and_a_lone_task_gains_nothing_however_it_is_visited():
+    class Keyed:
+        def __init__(self, columns, tasks, share=0.5):
+            self.share = float(share)  # which is not traced, for it has no grid
+
+        def init(self, key):
+            return key, jnp.zeros(())
+
+        def step(self, state, task, steps):
+            return (state[0], state[1] + self.share * (steps.reward.max() - state[1])), None
+
+        def value(self, state, task, obs):
+            return jnp.full(len(obs), state[1])
+
+    found = gj.compare(LEVELS, Keyed, sequences="revisited", **SIZES | {"test_tasks": 1})
+    assert found.summary[0].forward.value == 0
+    errors = found.outcomes[0].runs.tasks.ravel()
+    assert_allclose(errors / errors[0], [1, 0.5, 0.25])
+
+
+def test_mistakes_in_a_learner_are_named():
+    class Bare(Latest):
+        def step(self, state, task, steps):
+            return state
+
+    with pytest.raises(gj.SettingError, match="must return the state and"):
+        gj.compare(LEVELS, Bare, sequences="shuffled", **SIZES)
+    with pytest.raises(gj.SettingError, match="needs values for its setting 'lr'"):
+        gj.compare(LEVELS, lambda obs_size, tasks, lr: None, sequences="shuffled", **SIZES)
 
 
 def test_logs_may_come_in_sequence_but_cannot_be_made_to_drift():

@@ -33,17 +33,18 @@ def runs(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
 
 def stacked(parts: Iterable[Any]) -> Any:
     """Pytrees of equal shapes, on a leading axis."""
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *parts)
+    return jax.tree.map(lambda *leaves: _library(leaves[0]).stack(leaves), *parts)
 
 
 def joined(parts: Iterable[T]) -> T:
     """Stacked results, end to end."""
+    return jax.tree.map(lambda *leaves: _library(leaves[0]).concatenate(leaves), *parts)
 
-    def join(*leaves: Any) -> Any:
-        are_keys = jax.dtypes.issubdtype(leaves[0].dtype, jax.dtypes.prng_key)
-        return (jnp if are_keys else np).concatenate(leaves)
 
-    return jax.tree.map(join, *parts)
+def _library(leaf: Any) -> Any:
+    """NumPy, unless these are random keys, which it cannot hold."""
+    are_keys = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jnp if are_keys else np
 
 
 def in_runs(function: Callable[..., T], shared: Any, obs: np.ndarray, *others: np.ndarray) -> T:

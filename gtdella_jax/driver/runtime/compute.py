@@ -123,7 +123,8 @@ def batched(
     """`jax.jit(jax.vmap(function))` for whole runs, such as one for each seed and setting.
 
     The runs are shared out among the devices. A GPU takes its share as one `vmap`, and a CPU takes
-    a run on each core, which is quicker there. The results are NumPy arrays.
+    a run on each core, which is quicker there. The results are NumPy arrays, so call it outside
+    `jit`.
 
     >>> batched(lambda seed, size: size * seed)(np.arange(3), np.full(3, 0.5)).tolist()
     [0.0, 0.5, 1.0]
@@ -134,9 +135,12 @@ def batched(
 
     def call(*given: Any) -> T:
         compute = Compute(device, devices, jax.dtypes.canonicalize_dtype(float).name)
+        given = tuple(np.asarray(x) if isinstance(x, range) else x for x in given)
         counts = {np.shape(x)[:1] for x in jax.tree.leaves(given)}
         if len(counts) != 1 or not (count := sum(*counts)):
-            raise SettingError("every argument needs a first axis of the same length, for the runs")
+            raise SettingError(
+                "give arrays, or pytrees of them, whose first axes have the same length"
+            )
         # Several calls for each thread even out the runs' lengths.
         calls = 4 * compute.threads if compute.is_cpu else 1
         size, mapped = (

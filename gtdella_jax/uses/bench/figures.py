@@ -105,7 +105,7 @@ def matrix(results: Results) -> Figure:
         extent = 0.5, own.shape[1] + 0.5, len(own) + 0.5, 0.5
         image = axes.imshow(own, "magma_r", LogNorm(low, 1.01 * high), aspect="auto", extent=extent)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(ticker.MaxNLocator(4, integer=True))
+            axis.set_major_locator(ticker.MaxNLocator(4, integer=True, min_n_ticks=1))
         if axes in grid[0]:
             axes.set_title(methods[outcome.method], fontsize=10)
         if axes in grid[:, 0]:
@@ -144,6 +144,8 @@ def _plain(axes: Axes) -> None:
         low, high = sorted(axis.get_view_interval())
         if axis.get_scale() == "log" and high < 200 * low:
             axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5), numticks=12))
+        elif axis.get_scale() == "log" and axis is axes.xaxis:
+            axis.set_major_locator(ticker.LogLocator(numticks=5))  # for plain numbers are wide
         axis.set_major_formatter("{x:,g}")
         axis.set_minor_formatter(ticker.NullFormatter())
 

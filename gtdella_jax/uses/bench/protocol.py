@@ -96,6 +96,10 @@ class Method:
     block: int | None = None
     curve: Callable[..., Any] | None = None
 
+    def has(self, setting: str) -> bool:
+        """Whether it names this setting."""
+        return setting in {*self.grid, *takes(self.values), *takes(self.learn)}
+
 
 def is_jitted(function: Callable | None) -> bool:
     """Whether one of a method's functions is to be traced."""

@@ -1,5 +1,6 @@
 """The lifelong protocol: tasks arrive one at a time, and all are scored after each arrival."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -67,16 +68,14 @@ class Sequencer(Runner):
 
     def run(self, method: Method, cells: Sequence[Cell]) -> list[dict[str, Any]]:
         """For each cell, its scores before any task and after each arrival, and its transfer."""
-        tasks, rows = len(self.trials[0].new.obs), self.study.rows
-        counts, libraries = np.full(tasks, min(self.study.glimpse, rows)), [None] * len(cells)
+        tasks, libraries = len(self.trials[0].new.obs), [None] * len(cells)
+        counts = np.full(tasks, self.study.glimpse)
         trials = [self.trials[place] for place, _ in cells]
         curves = [[np.matvec(x.new.asked_phi, x.new.start)[None] for x in trials]]
-        for visit in range(self.visits):
-            first, last = (rows * (visit + i) // self.visits for i in range(2))
-            for task in range(tasks):
-                libraries = self.learned(method, cells, "new", libraries, (task, first, last))
-                counts[task] = max(last, counts[task])
-                curves.append(self.values(method, cells, "new", libraries, counts[None]))
+        for (first, last), task in itertools.product(self._spans, range(tasks)):
+            libraries = self.learned(method, cells, "new", libraries, (task, first, last))
+            counts[task] = last
+            curves.append(self.values(method, cells, "new", libraries, counts[None]))
         matrices = [
             trial.truth.each(np.concatenate(own), trial.new)
             for trial, *own in zip(trials, *curves, strict=True)
@@ -91,11 +90,20 @@ class Sequencer(Runner):
             )
         ]
 
+    @property
+    def _spans(self) -> list[tuple[int, int]]:
+        """From which row to which each visit goes."""
+        return list(
+            itertools.pairwise(self.study.rows * i // self.visits for i in range(self.visits + 1))
+        )
+
     def _alone(self, method: Method, cells: Sequence[Cell], tasks: int) -> np.ndarray:
-        """[cell, task, state]: the values from a library that has had no other task."""
-        found, rows = [], self.study.rows
-        for task, counts in enumerate(np.where(np.eye(tasks), rows, -1)):
-            libraries = self.learned(method, cells, "new", [None] * len(cells), (task, 0, rows))
+        """[cell, task, state]: the values from a library that has had only that task's visits."""
+        found = []
+        for task, counts in enumerate(np.where(np.eye(tasks), self.study.rows, -1)):
+            libraries = [None] * len(cells)
+            for span in self._spans:
+                libraries = self.learned(method, cells, "new", libraries, (task, *span))
             values = self.values(method, cells, "new", libraries, counts[None])
             found.append([x[0, task] for x in values])
         return np.swapaxes(found, 0, 1)

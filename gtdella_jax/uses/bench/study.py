@@ -29,7 +29,7 @@ from gtdella_jax.uses.bench.domains.trial import METRICS, Domain, Sizes
 from gtdella_jax.uses.bench.grids import Axes
 from gtdella_jax.uses.bench.methods import METHODS, continual, pure
 from gtdella_jax.uses.bench.methods.streaming import online
-from gtdella_jax.uses.bench.protocol import Method, accepts
+from gtdella_jax.uses.bench.protocol import Method, accepts, takes
 from gtdella_jax.uses.read import read_logs
 
 SEQUENCES = ("shuffled", "ordered", "drifting", "revisited", "suggested")
@@ -118,7 +118,8 @@ class Study:
         unused = ("train_tasks", "train_rows", "every") if self.sequences else ("glimpse",)
         for name in (x for x in unused if getattr(self, x) != getattr(Study, x)):
             raise SettingError(
-                f"{name} has no part in a sequence, which has test_tasks tasks of rows rows each"
+                f"the setting {name!r} has no part in a sequence, whose size is set by "
+                f"'test_tasks' and 'rows'"
                 if self.sequences
                 else "glimpse is for sequences, and none was given"
             )
@@ -168,6 +169,12 @@ class Study:
                 hint = _hint(axis, list(method.grid)) if method.grid else "it has none"
                 raise SettingError(f"method {name!r} has no setting {axis!r}; {hint}")
             found[name] = grids.axes(method, given, self.budget)
+            for axis, x in (takes(method.values) | takes(method.learn)).items():
+                is_needed = x.default is x.empty and x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)
+                if is_needed and axis not in (*found[name], "trace_decay", "slots"):
+                    raise SettingError(
+                        f"method {name!r} needs values for its setting {axis!r}; give it a grid"
+                    )
         return found
 
 

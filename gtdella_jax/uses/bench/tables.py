@@ -61,8 +61,9 @@ def tables(results: Results) -> list[Table]:
 
     noise = {x.domain: x.runs.noise.mean() / x.scale for x in results.outcomes}
     where = OVERALL if domains[1:] else domains[0]
+    kind = "sequence" if study.sequences else "domain"
     over = (
-        f"Interquartile means over {len(domains)} domains and"
+        f"Interquartile means over {len(domains)} {kind}s and"
         if domains[1:]
         else f"Means on {where} over"
     )
@@ -71,7 +72,7 @@ def tables(results: Results) -> list[Table]:
         caption += f" On their scale, the true values' own noise is {noise[where]:.2g}."
     found = [table(caption, {HEADINGS[x]: (where, x) for x in measures(results)})]
     if domains[1:]:
-        caption = "The mean area on each domain, where a task's best constant scores 1."
+        caption = f"The mean area on each {kind}, where a task's best constant scores 1."
         found.append(table(caption, {x: (x, "area") for x in domains}, lambda x: shown(x, True)))
         if any(x > 0 for x in noise.values()):
             cells = ("unknown" if math.isnan(x) else f"{x:.2f}" for x in noise.values())

@@ -102,7 +102,7 @@ def with_grids(grids: Given, texts: list[str], methods: Given) -> Given:
         owners = (
             [owner]
             if owner
-            else [name for name, x in methods.items() if axis in studies.method(x).grid]
+            else [name for name, x in methods.items() if studies.method(x).has(axis)]
         )
         if not (equals and owners):
             raise SettingError(

@@ -31,23 +31,22 @@ def lifelong(make: Callable[..., Any], **grid: Sequence[Any]) -> Method:
 
     def learn(library: Any, tasks: Task, slots: int, **settings: Any) -> Any:
         learner = made(tasks, slots, settings)
-        # A key that is plain numbers can be stacked with the rest of a state.
         state, seen = library or (
-            learner.init(jax.random.PRNGKey(tasks.seed[0])),
+            learner.init(jax.random.key(tasks.seed[0])),
             jnp.zeros(slots, bool),
         )
-        return learner.step(state, tasks.slot, tasks.steps)[0], seen.at[tasks.slot].set(True)
+        return _after(learner.step, state, tasks), seen.at[tasks.slot].set(True)
 
     def values(library: Any, task: Task, slots: int, **settings: Any) -> Array:
         (state, seen), learner, one = library, made(task, slots, settings), take(task, None)
         add = getattr(learner, "adapt", learner.step)
         is_new = ~seen[task.slot] & task.rows.mask.any()
-        state = jax.lax.cond(is_new, lambda: add(state, one.slot, one.steps)[0], lambda: state)
+        state = jax.lax.cond(is_new, lambda: _after(add, state, one), lambda: state)
         return learner.value(state, task.slot, task.asked)
 
     usual: dict[str, Any] = {}
     for name, x in takes(make).items():
-        if isinstance(x.default, int | float):
+        if type(x.default) is int:  # so that other values for it stay whole numbers
             usual[name] = [x.default]
         elif name == "step_size" and x.default is x.empty:
             usual[name] = STEP_SIZES
@@ -55,6 +54,18 @@ def lifelong(make: Callable[..., Any], **grid: Sequence[Any]) -> Method:
     return Method(values, learn, usual | grid)
 
 
+def _after(step: Callable[..., Any], state: Any, tasks: Task) -> Any:
+    try:
+        found = step(state, tasks.slot, tasks.steps)
+    except jax.errors.JAXTypeError as error:
+        error.add_note("A learner runs under jax.jit. For plain NumPy, write a bench.Method.")
+        raise
+    same: Any = jax.tree.structure(state)
+    if not (type(found) is tuple and len(found) == 2 and same == jax.tree.structure(found[0])):
+        raise SettingError("a learner's step must return the state and anything else, such as None")
+    return found[0]
+
+
 def makes_lifelong(make: Callable[..., Any]) -> bool:
     """Whether it makes a learner of many tasks, and not one of `td.learners`' kind."""
-    return list(inspect.signature(make).parameters)[:1] == ["obs_size"]
+    return list(inspect.signature(make).parameters)[1:2] == ["tasks"]
