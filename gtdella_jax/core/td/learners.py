@@ -88,7 +88,8 @@ def tdrc(
     value: Value | None = None,
 ) -> Learner:
     """TDRC: TDC, with h also moving by −βh. Ghiassian et al. (2020)."""
-    return Learner(_Corrected(beta), step_size, aux_step_size, trace_decay, value=value)
+    rule: Any = _Corrected(beta)
+    return Learner(rule, step_size, aux_step_size, trace_decay, value=value)
 
 
 def _gtd2(row: Transitions, delta: Array, trace: Array, aux: Array) -> tuple[Array, Array]:
