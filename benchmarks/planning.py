@@ -28,7 +28,9 @@ def cars(seed: int) -> dict[str, float]:
     paper = gj.fit(logs, "identity", method="paper", descriptors=slopes)
 
     def unseen(model: gj.Model) -> float:
-        return family.error(new, np.array([gj.predict(model, task, np.eye(36)) for task in new]))
+        found = np.array([gj.predict(model, task, family.probes[task]) for task in new])
+        gaps = found - np.matvec(family.probes[new], family.theta[new])
+        return float(np.sqrt((gaps**2).mean(1)).mean())
 
     found = {
         "no rows": unseen(described),

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -65,6 +65,24 @@ def equal(first: Any, second: Any) -> bool:
 def take(tree: T, index: Any) -> T:
     """Index the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def program(function: Callable[..., Any], *args: Any) -> tuple[str, list[np.ndarray]]:
+    """All that a function computes: its lowered text, and the constants that may be left out."""
+
+    def constants(closed: Any) -> Iterator[Any]:
+        yield from getattr(closed, "consts", ())
+        for equation in closed.eqns:
+            yield from (x.val for x in equation.invars if hasattr(x, "val"))
+            for inner in jax.tree.leaves(equation.params):
+                yield from constants(inner) if hasattr(inner, "eqns") else ()
+
+    def numbers(x: Any) -> np.ndarray:
+        is_key = jnp.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key)
+        return np.asarray(jax.random.key_data(x) if is_key else x)
+
+    traced = jax.jit(lambda *x: function(*x)).trace(*args)
+    return traced.lower().as_text(), [numbers(x) for x in constants(traced.jaxpr)]
 
 
 def on_cpu() -> bool:

@@ -187,7 +187,11 @@ def test_digests_follow_contents_and_not_addresses():
         return Function(lambda x: layer(weights, x)).probed(np.zeros((2, 64)))
 
     first, second = jnp.ones((64, 64)), jnp.ones((64, 64)).at[30, 30].set(2)
-    for make in (lambda x: x, network, lambda x: gj.Descent(optax.sgd(float(x.max())))):
+
+    def jitted(weights):
+        return Function(jax.jit(lambda x: x @ weights)).probed(np.zeros((2, 64)))
+
+    for make in (lambda x: x, network, jitted, lambda x: gj.Descent(optax.sgd(float(x.max())))):
         assert digest(make(first)) == digest(make(first + 0)) != digest(make(second))
 
 

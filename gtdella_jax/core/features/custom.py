@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from gtdella_jax.core.features.base import FeatureMap, as_parameter
+from gtdella_jax.core.numerics import program
 from gtdella_jax.errors import SettingError
 
 
@@ -60,8 +61,8 @@ class Function(FeatureMap):
 
     def contents(self) -> tuple:
         """What tells this function from another in any process: its program and its outputs."""
-        program = jax.jit(lambda obs: self(obs)).lower(self.probes).as_text()
-        return program, self.outputs.astype(np.float32)  # processors differ in the last digits
+        found = program(self, self.probes)
+        return found, self.outputs.astype(np.float32)  # processors differ in the last digits
 
     def tree_flatten(self) -> tuple[list, tuple]:
         leaves, structure = jax.tree.flatten(self.function)

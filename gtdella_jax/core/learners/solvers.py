@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from gtdella_jax.core import td
-from gtdella_jax.core.numerics import nonzero
+from gtdella_jax.core.numerics import nonzero, program
 from gtdella_jax.errors import SettingError, require_whole
 
 
@@ -52,10 +52,10 @@ class Descent(Solver):
     def solve(self, moments: td.Moments, iterate: Array) -> td.Solution:
         return td.solve_descent(moments, self.optimizer or optax.lbfgs(), self.steps, iterate)
 
-    def contents(self) -> str:
+    def contents(self) -> tuple:
         """What tells this solver from another in any process: its program."""
         sums = td.empty_moments(2)
-        return jax.jit(self.solve).lower(sums, sums.sum_b).as_text()
+        return program(self.solve, sums, sums.sum_b)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from jax import Array
 from gtdella_jax.core import td
 from gtdella_jax.core.envs import Family, Trajectory, finite
 from gtdella_jax.core.features import FeatureMap
-from gtdella_jax.core.numerics import map_present, take
+from gtdella_jax.core.numerics import map_present, program, take
 from gtdella_jax.driver.learn.training import features_for
 from gtdella_jax.driver.logs import from_arrays
 from gtdella_jax.errors import SettingError
@@ -33,7 +33,9 @@ class _InJax(Domain):
     threadsafe = True
 
     @abc.abstractmethod
-    def one(self, rows: int, rollouts: Array, family: Array, key: Array, along: Any) -> tuple:
+    def one(
+        self, rows: int, rollouts: Array, family: Array, key: Array, along: Any = None
+    ) -> tuple:
         """A task and its truth. With no rollouts, that need not be known.
 
         A drifting task lies this share `along` the family's path. For any other that is None.
@@ -102,7 +104,9 @@ class Exact(_InJax):
     def width(self) -> int:
         return jax.eval_shape(self.make, *jax.random.split(jax.random.key(0))).theta.size
 
-    def one(self, rows: int, rollouts: Array, family: Array, key: Array, along: Any) -> tuple:
+    def one(
+        self, rows: int, rollouts: Array, family: Array, key: Array, along: Any = None
+    ) -> tuple:
         own, for_rows, for_seed = jax.random.split(key, 3)
         mdp = self.make(family, own)
         if along is not None:
@@ -141,8 +145,7 @@ class Sampled(_InJax):
         given = *(np.array(box[0]) for box in boxes.values()), jax.random.key(0)
         # A traced program holds all that a function reads, and nothing of how it is written.
         steps = {
-            f"{name} function": step
-            and fingerprint(jax.jit(lambda *x, f=step: f(*x)).lower(*given).as_text())
+            f"{name} function": step and fingerprint(program(step, *given))
             for name, step in (("step", family.step), ("behaviour", family.behaviour))
         }
         numbers = {"gamma": float(family.gamma), "horizon": int(family.horizon)}
@@ -151,7 +154,9 @@ class Sampled(_InJax):
     def width(self) -> int:
         return self.features.size(len(self.family.starts[0]))
 
-    def one(self, rows: int, rollouts: Array, family: Array, key: Array, along: Any) -> tuple:
+    def one(
+        self, rows: int, rollouts: Array, family: Array, key: Array, along: Any = None
+    ) -> tuple:
         own, for_rows, fresh, for_states, for_values, for_seed = jax.random.split(key, 6)
         source, features = self.family, self.features
         parameters = source.task(own)
