@@ -32,6 +32,7 @@ from benchmarks.timing import alone, machine, timed
 from gtdella_jax import ella, td
 from gtdella_jax.core.numerics import take
 from gtdella_jax.driver.learn import Paper
+from gtdella_jax.driver.learn.libraries.paper import is_due
 from gtdella_jax.driver.learn.passes import fold
 from gtdella_jax.driver.model.columns import Columns
 from gtdella_jax.driver.runtime.batching import PADDING
@@ -155,16 +156,12 @@ def rerun() -> Iterator[Row]:
 
     def online(revisits: bool) -> jax.Array:
         """Tasks come 10 at a time, and are revisited when `revisit=True` would."""
-        library, terms, method = (
-            ella.online.init(100, 10),
-            ella.empty_term(100, 10, tasks=(200,)),
-            Paper(revisit=revisits),
-        )
+        library, terms = ella.online.init(100, 10), ella.empty_term(100, 10, tasks=(200,))
         for first in range(0, 200, 10):
             library, terms, _ = stream(
                 library, take(tasks, np.s_[first : first + 10]), terms, first + np.arange(10)
             )
-            if method._is_due(first, first + 10):
+            if revisits and is_due(first, first + 10):
                 library, terms = revisit(library, terms)
         return library.basis
 

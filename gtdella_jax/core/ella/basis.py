@@ -119,11 +119,8 @@ def _iterated(
     damped = jnp.outer(jnp.maximum(sizes, 0), values)
     damped += (mixing**2).T @ still(ridge).mean(1, keepdims=True)
 
-    # XLA:CPU would transpose them again in every step.
-    back = jax.lax.optimization_barrier(vectors.T)
-
     def precondition(residual: Array) -> Array:
-        return mixing @ (mixing.T @ residual @ vectors / damped) @ back
+        return mixing @ (mixing.T @ residual @ vectors / damped) @ vectors.T
 
     def unfinished(carry: _Iterate) -> Array:
         x, residual, _, gain, steps = carry

@@ -146,8 +146,13 @@ def _plain(axes: Axes) -> None:
             axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5), numticks=12))
         elif axis.get_scale() == "log" and axis is axes.xaxis:
             axis.set_major_locator(ticker.LogLocator(numticks=5))  # for plain numbers are wide
-        axis.set_major_formatter("{x:,g}")
+        axis.set_major_formatter(_number)
         axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def _number(x: float, _: int) -> str:
+    """In plain digits, unless it would have more zeros than can be counted at a glance."""
+    return f"{x:.6f}".rstrip("0") if 1e-6 <= x < 1 else f"{x:,g}"
 
 
 def _panels(results: Results, across: str) -> tuple[Figure, Iterator[tuple[Axes, Outcome]]]:

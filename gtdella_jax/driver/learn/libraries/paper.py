@@ -94,8 +94,7 @@ def _improved(model: Model, before: int) -> Model:
     members, method = np.flatnonzero(model.tasks.columns.member), model.method
     if not (len(members) and method.needs_all_tasks):
         return model
-    earlier, now = np.floor(np.log([max(before, 1), len(members)]) / np.log(_GROWTH))
-    if before and now == earlier and not isinstance(method, paper.Batch):
+    if not (is_due(before, len(members)) or isinstance(method, paper.Batch)):
         return model
     terms = model.tasks.columns.contribution.take(padded(members, power_of_two(len(members))))
     library, penalties = model.library, (method.mu, method.lam)
@@ -108,6 +107,12 @@ def _improved(model: Model, before: int) -> Model:
             library, terms = ella.online.holding(found.basis, _sum_terms(found.terms)), found.terms
     terms = take(jax.device_get(terms), np.s_[: len(members)])
     return replace(model, library=library).put(members, contribution=terms)
+
+
+def is_due(before: int, now: int) -> bool:
+    """Whether `revisit` goes over a library that has grown from one size to the other."""
+    earlier, later = np.floor(np.log([max(before, 1), now]) / np.log(_GROWTH))
+    return not before or later != earlier
 
 
 def _step_sizes(solver: GTD0, task: Summed) -> Array:

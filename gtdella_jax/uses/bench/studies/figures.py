@@ -50,9 +50,9 @@ def control_figure(budgets: Sequence[int], steps: Mapping[str, np.ndarray], most
     for method, own in steps.items():
         line(left, budgets, band(own.T), method, *styles[method])
         line(right, budgets, [(own <= 200).sum(1)] * 3, method, *styles[method])
-    left.set(title=f"Mean steps to the goal (at most {most}), with 95% bands", yscale="log")
+    left.set(ylabel=f"Mean steps to the goal (at most {most})", yscale="log")
     right.set(
-        title=f"Cars of {own.shape[1]} that arrive within 200 steps", ylim=(0, 1.05 * own.shape[1])
+        ylabel=f"Cars of {own.shape[1]} that arrive within 200 steps", ylim=(0, 1.05 * own.shape[1])
     )
     for axes in (left, right):
         axes.set(xscale="log", xlabel="Transitions from the new car")
