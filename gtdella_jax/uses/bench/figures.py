@@ -150,7 +150,7 @@ def _plain(axes: Axes) -> None:
         axis.set_minor_formatter(ticker.NullFormatter())
 
 
-def _number(x: float, _: int) -> str:
+def _number(x: float, _: float) -> str:
     """In plain digits, unless it would have more zeros than can be counted at a glance."""
     return f"{x:.6f}".rstrip("0") if 1e-6 <= x < 1 else f"{x:,g}"
 
