@@ -58,6 +58,7 @@ def test_bounds_are_given_or_come_from_the_data_less_its_glitches():
 
 
 @pytest.mark.parametrize("features", [None, "rbf:4"])
+@pytest.mark.slow
 def test_a_constant_column_changes_nothing(features):
     obs = np.array([[0.0, 5], [1, 5]])
     values = [gj.predict(gj.fit(logs_of(x), features), 0, x) for x in (obs, obs[:, :1])]

@@ -103,6 +103,7 @@ def test_the_stream_with_a_revisit_padding_and_a_bad_task():
     assert_gradients(learned, [(*singular_tasks(seed), 0.05, 0.01) for seed in range(2)])
 
 
+@pytest.mark.slow
 def test_the_default_task_step():
     prior = gj.fit(related_logs(np.random.default_rng(0), range(8)), "identity").library.prior
     prior = jax.tree.map(jnp.asarray, prior)

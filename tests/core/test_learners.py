@@ -197,6 +197,7 @@ def test_gtd0_is_the_solver_that_fit_uses():
         ("inverted", "tdrc", 3, 0.0701),
     ],
 )
+@pytest.mark.slow
 def test_the_random_walks_reference_values(features, name, power, expected):
     rows, truth, start = drawn(finite.random_walk(features), 200, 3000)
     learner, truth = LEARNERS[name](2.0**-power), take(truth, 0)
@@ -221,6 +222,7 @@ def test_on_baird_td_diverges_and_the_gradient_methods_converge(name):
     assert error > 1e6 if name == "td" else error < 0.05
 
 
+@pytest.mark.slow
 def test_the_mspbe_is_the_projected_error_and_descent_minimises_it():
     mdp = finite.random_walk("dependent")
     truth, theta = td.exact_moments(*finite.expectations(mdp)), jnp.array([1.0, -2, 0.5])

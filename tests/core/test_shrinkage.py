@@ -18,6 +18,7 @@ from tests.reference import assert_trees_close, random_rows, related_rows
 pytestmark = pytest.mark.usefixtures("x64")
 
 
+@pytest.mark.slow
 def test_noise_sums_are_a_kernel_sum_within_trajectories_whatever_the_chunks():
     rng = np.random.default_rng(0)
     phi, reward, next_phi, discount = random_rows(rng, 36)

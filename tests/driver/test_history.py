@@ -218,6 +218,7 @@ def test_the_commands_give_the_value_now_from_a_plain_panel(run):
         gj.read_logs(panel(), gamma=0.5)
 
 
+@pytest.mark.slow
 def test_a_backtest_has_a_seasonal_baseline_and_says_when_history_would_help(run):
     table = panel(tasks="abc").assign(reward=lambda x: SHAPE[x.time.dt.weekday])
     found = gj.backtest(read(table), "linear", moments=1, new_rows=[10])

@@ -16,6 +16,8 @@ import gtdella_jax as gj
 from gtdella_jax.driver.model import memory as memories
 from tests.reference import assert_trees_close
 
+pytestmark = pytest.mark.slow
+
 GAMMA, STATES = 0.8, np.random.default_rng(9).normal(size=(20, 2))
 MODELS = Path(__file__).parents[1] / "models"
 
@@ -79,7 +81,6 @@ def test_a_model_begun_on_a_fixed_map_grows_into_a_network(brief):
     assert [x.rows for x in gj.summary(grown)] == [299] * 8
 
 
-@pytest.mark.slow
 def test_a_fixed_default_learns_wider_ranges_and_new_words(rows):
     rows = rows.assign(
         obs_0=rows.obs_0 + 9 * (rows.task > 1), obs_1=np.array([*"aabbccdd"])[rows.task]
@@ -92,7 +93,6 @@ def test_a_fixed_default_learns_wider_ranges_and_new_words(rows):
     assert_allclose(found, gj.predict(gj.fit(logs(rows)), 7, asked), rtol=0.03)
 
 
-@pytest.mark.slow
 def test_the_memory_is_bounded_and_the_rows_that_left_it_still_count(brief, rows, monkeypatch):
     monkeypatch.setattr(memories, "capacity", lambda columns: 600)
     monkeypatch.setattr(memories, "TASKS", 6)
@@ -225,7 +225,6 @@ def test_a_change_is_noticed_across_small_updates():
     assert values(model).mean() == pytest.approx(truth.mean(), rel=0.25)
 
 
-@pytest.mark.slow
 def test_a_released_network_starts_a_memory_and_is_trained_again(brief):
     model, rng = gj.load_model(MODELS / "v3-network.npz"), np.random.default_rng(0)
     first, n, gamma = "t0", model.growth.rows, gj.summary(model)[0].gamma

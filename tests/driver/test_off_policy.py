@@ -35,6 +35,7 @@ def test_one_task_is_lstd_lambda_whatever_the_chunks_and_no_trace_crosses_an_epi
 
 
 @pytest.mark.parametrize("decay", [0, 0.8])
+@pytest.mark.slow
 def test_the_command_line_evaluates_another_policy_from_logged_probabilities(run, decay):
     mdp = finite.random_walk()
     path = jax.device_get(finite.sample(jax.random.key(0), mdp, 40_000))

@@ -186,6 +186,7 @@ def test_only_models_with_one_library_and_no_clash_are_joined():
 
 
 @pytest.mark.parametrize("settings", [{}, {"method": "paper", "k": 2}])
+@pytest.mark.slow
 def test_float32_is_close_and_stays_float32_in_the_file(rows, settings):
     logs = gj.from_arrays(**rows)
     gj.save_model(gj.fit(logs, "identity", dtype="float32", **settings), "model.npz")

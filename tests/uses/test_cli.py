@@ -73,6 +73,7 @@ def test_paper_reproduces_figure_1(run):
     assert matplotlib.image.imread("results/figure1.png").std() > 0
 
 
+@pytest.mark.slow
 def test_paper_flags_reach_the_literal_algorithm(run):
     small = "--seeds 1 --grid 3x2 --train-tasks 12 --test-tasks 3 --test-rows 200 --fresh-rows 2000"
     assert run(f"paper {small} --solver gtd0 --no-gradient-term --k 6 --mu 0 --lam 0")[0] == 0

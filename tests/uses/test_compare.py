@@ -78,6 +78,7 @@ def test_td_is_shown_to_diverge_on_baird_and_a_killed_run_resumes(run, monkeypat
     assert Path("cut/results.csv").read_text() == Path("whole/results.csv").read_text()
 
 
+@pytest.mark.slow
 def test_a_folder_is_extended_fed_back_and_refuses_what_has_changed(run, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     write(MINE)
@@ -270,7 +271,8 @@ def test_every_kind_of_sharing_gives_a_jumpstart(run):
         assert max(line["error"][0], line["error"][-1]) < alone["error"][0] / 2, line
 
 
-@pytest.mark.slow
+@pytest.mark.experiment
+@pytest.mark.long
 def test_a_sweep_keeps_every_point_and_the_papers_method_gains(run):
     sizes = "--train-tasks 8 --train-rows 300 --test-tasks 4 --test-rows 100"
     assert run(f"sweep --seeds 2 --mu 0,1e-6 --lam 1e-9 --step-size 8,1e9 {sizes}")[0] == 0

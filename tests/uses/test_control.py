@@ -165,7 +165,8 @@ def test_the_commands_value_a_policy_update_it_and_act(run):
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.experiment
+@pytest.mark.long
 def test_features_trained_for_action_values_can_tell_the_best_action(monkeypatch):
     monkeypatch.setattr("gtdella_jax.core.network.actions._STEPS", 400)
     rng = np.random.default_rng(0)

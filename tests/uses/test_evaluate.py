@@ -30,6 +30,7 @@ def test_a_season_that_all_tasks_share_is_not_blamed_on_sharing(seed):
 
 
 @pytest.mark.experiment
+@pytest.mark.long
 def test_it_ranks_methods_rightly_where_the_td_error_does_not():
     counts = [ranking.judged(families.SCENARIOS["machines"], 3200, seed) for seed in range(3)]
     pairs, ours, theirs = (sum(c[x] for c in counts) for x in ("pairs", "evaluate", "TD error"))

@@ -140,6 +140,7 @@ def engines(lives, stop=None):
 
 
 @pytest.mark.filterwarnings("always")
+@pytest.mark.slow
 def test_a_machine_that_ended_is_not_taken_for_a_new_one_with_its_id(run):
     engines([20, 30, 40, 50]).to_csv("failed.csv", index=False)
     (running := engines([41, 33], 10)).to_csv("running.csv", index=False)
@@ -159,6 +160,7 @@ def test_a_machine_that_ended_is_not_taken_for_a_new_one_with_its_id(run):
     assert run("update life.npz failed.csv --terminated :last:")[0] == 0
 
 
+@pytest.mark.slow
 def test_every_column_of_the_output_has_its_own_name(run):
     table = PANEL.set_axis(["id", "timestamp", "Low", "value"], axis=1)
     table.to_csv("logs.csv", index=False)
@@ -193,6 +195,7 @@ def test_a_near_miss_of_a_known_id_is_named_in_an_update_and_a_prediction():
 
 
 @pytest.mark.parametrize("form", [{}, {"sep": ";", "decimal": ","}])
+@pytest.mark.slow
 def test_a_table_with_a_column_for_each_task_is_read_with_one_option(form, run):
     long = PANEL[5:]  # the first series begins late
     long.pivot(index="ds", columns="id", values="y").to_csv("wide.csv", **form)
