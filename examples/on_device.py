@@ -4,7 +4,7 @@
 
 Eight tasks each pull a point back toward zero, some harder than others, and pay its square as a
 cost. Nothing leaves the device until a run has ended. On a machine with several GPUs, give
-`gj.batched` their number as `devices`.
+`gj.batched` their number as `devices`. On two cores it takes about a minute.
 """
 
 import jax

@@ -86,4 +86,4 @@ def test_the_example_learns_on_the_device():
     out = subprocess.run([sys.executable, example], check=True, capture_output=True, text=True)
     errors = [float(line.split()[-1]) for line in out.stdout.splitlines()[1:]]
     assert len(errors) == 4
-    assert max(errors) < 1  # of values near 7
+    assert max(errors) < 1  # of values near 6
