@@ -67,6 +67,16 @@ def take(tree: T, index: Any) -> T:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def is_key(x: Any) -> bool:
+    """Whether it is an array of random keys, which NumPy cannot hold."""
+    return isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def as_numbers(x: Any) -> Any:
+    """Random keys as the numbers in them, and anything else as it is."""
+    return jax.random.key_data(x) if is_key(x) else x
+
+
 def program(function: Callable[..., Any], *args: Any) -> tuple[str, list[np.ndarray]]:
     """All that a function computes: its lowered text, and the constants that may be left out."""
 
@@ -77,12 +87,8 @@ def program(function: Callable[..., Any], *args: Any) -> tuple[str, list[np.ndar
             for inner in jax.tree.leaves(equation.params):
                 yield from constants(inner) if hasattr(inner, "eqns") else ()
 
-    def numbers(x: Any) -> np.ndarray:
-        is_key = jnp.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key)
-        return np.asarray(jax.random.key_data(x) if is_key else x)
-
     traced = jax.jit(lambda *x: function(*x)).trace(*args)
-    return traced.lower().as_text(), [numbers(x) for x in constants(traced.jaxpr)]
+    return traced.lower().as_text(), [np.asarray(as_numbers(x)) for x in constants(traced.jaxpr)]
 
 
 def on_cpu() -> bool:

@@ -84,16 +84,16 @@ class Learner:
         else:
             directions, trace, delta = one(old, rows, states)
 
-        weights, states = [], []
-        for optimizer, direction, old, at in zip(
+        weights, optimizers = [], []
+        for optimizer, direction, before, at in zip(
             self._optimizers, directions, state.optimizers, (state.theta, state.aux), strict=True
         ):
             flat, unravel = ravel_pytree(at)
-            change, new = optimizer.update(unravel(-direction.astype(flat.dtype)), old, at)
+            change, after = optimizer.update(unravel(-direction.astype(flat.dtype)), before, at)
             weights.append(optax.apply_updates(at, change))
-            states.append(new)
-        new = select(rows.mask.any(), (*weights, tuple(states)), (*state[:2], state.optimizers))
-        return State(new[0], new[1], trace or state.trace, new[2]), delta
+            optimizers.append(after)
+        new = State(weights[0], weights[1], trace or state.trace, tuple(optimizers))
+        return select(rows.mask.any(), new, state), delta
 
     def run(self, state: State, rows: Transitions | Steps) -> State:
         """`step` along the first axis."""

@@ -183,9 +183,8 @@ def with_pasts(clocks: Mapping[str, Clock], history: History, ends: Mapping[str,
         if end and time <= end.since:
             return end.state
         ended = end is not None and end.ended
-        return history.followed(end, Readings(obs, *np.array([[np.nan], [time], [ended]]))).states[
-            0
-        ]
+        row = Readings(obs, *np.array([[np.nan], [time], [ended]]))
+        return history.followed(end, row).states[0]
 
     return {
         name: clock._replace(

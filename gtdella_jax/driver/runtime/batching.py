@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gtdella_jax.core.numerics import is_key
 from gtdella_jax.driver.runtime.compiling import unshared
 
 T = TypeVar("T")
@@ -42,9 +43,7 @@ def joined(parts: Iterable[T]) -> T:
 
 
 def _library(leaf: Any) -> Any:
-    """NumPy, unless these are random keys, which it cannot hold."""
-    are_keys = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return jnp if are_keys else np
+    return jnp if is_key(leaf) else np
 
 
 def in_runs(function: Callable[..., T], shared: Any, obs: np.ndarray, *others: np.ndarray) -> T:

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gtdella_jax.core.numerics import as_numbers
 from gtdella_jax.driver.runtime.digest import digest
 
 _INSTALLED = (
@@ -31,8 +32,7 @@ def fingerprint(value: Any) -> str:
 def _plain(value: Any, seen: dict[int, Any]) -> Any:
     if value is None or isinstance(value, str | int | float | bytes | complex | Path | range):
         return repr(value)
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-        value = jax.random.key_data(value)
+    value = as_numbers(value)
     if isinstance(value, np.ndarray | np.generic | jax.Array) and value.dtype != object:
         return np.asarray(value)
     if not isinstance(value, tuple | frozenset):

@@ -87,6 +87,7 @@ def _fisher(layers: list, own: Array, inputs: Array) -> list:
     return jax.tree.map(lambda x: (x**2).mean(0), jax.vmap(slope, (None, 0))(layers, inputs))
 
 
+@jax.jit
 def _values(kept: _Kept, task: Task, tuning_step_size: Any) -> Array:
     """A task that has arrived has its own numbers. Any other tunes them, as in `embedding`."""
     seen = kept.counts[task.slot] > 0
@@ -108,10 +109,9 @@ def _method(heads: bool = False, replay: bool = False, **grid: list) -> Method:
         arrive = functools.partial(_arrive, jnp.asarray(steps).astype(int), step_size, strength)
         return jax.lax.scan(arrive, kept, tasks)[0]
 
-    return Method(_jitted_values, jax.jit(learn), _GRID | grid)
+    return Method(_values, jax.jit(learn), _GRID | grid)
 
 
-_jitted_values = jax.jit(_values)
 _GRID: dict[str, list] = {
     "steps": [100.0, 500.0, 2500.0],
     "step_size": [0.0005, 0.003, 0.02],
